@@ -1,0 +1,35 @@
+"""Multi-instance multi-label learning on Dask."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Names load on first use: `daskmiml --help` stays quick, and workers never import scikit-learn.
+_HOMES = {
+    "Bags": "daskmiml.data.bags",
+    "DaskMIMLError": "daskmiml.errors",
+    "InputError": "daskmiml.errors",
+    "MarkovMIML": "daskmiml.ranking.markov",
+    "StoreError": "daskmiml.errors",
+    "evaluate": "daskmiml.evaluation.cross_validation",
+    "metrics": "daskmiml.scoring.metrics",
+    "nearest_neighbors": "daskmiml.graph.neighbors",
+    "read": "daskmiml.formats.reading",
+    "stratified_folds": "daskmiml.scoring.folds",
+}
+__all__ = list(_HOMES)
+
+if TYPE_CHECKING:
+    from daskmiml.data.bags import Bags as Bags
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'daskmiml' has no attribute {name!r}")
+    home = import_module(_HOMES[name])
+    return home if home.__name__.endswith(f".{name}") else getattr(home, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

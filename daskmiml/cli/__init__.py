@@ -1,0 +1,44 @@
+"""The command line: options in, one library call, words out.
+
+Commands import the library when they run, so that `--help` doesn't wait for it.
+"""
+
+import sys
+from typing import NoReturn
+
+import click
+
+from daskmiml import __version__
+from daskmiml.cli import data, demo, ranking
+from daskmiml.errors import DaskMIMLError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(__version__, prog_name="daskmiml")
+def commands() -> None:
+    """Multi-instance multi-label learning on Dask. Try `daskmiml demo`."""
+
+
+for command in (demo.demo, data.ingest, data.info, ranking.rank, ranking.evaluate):
+    commands.add_command(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        commands.main(arguments, "daskmiml", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+    except click.ClickException as error:
+        _fail(error.format_message(), 2)
+    except (click.Abort, KeyboardInterrupt):
+        _fail("interrupted", 130)
+    except (DaskMIMLError, OSError) as error:
+        _fail(str(error), 1)
+    except MemoryError as error:
+        _fail(f"out of memory: {error}", 1)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    line = " ".join(message.splitlines())
+    click.echo("error: " + "".join(c if c.isprintable() else "?" for c in line), err=True)
+    sys.exit(status)

@@ -1,0 +1,55 @@
+"""Commands that store and describe a corpus."""
+
+from typing import Any
+
+import click
+
+import daskmiml as dm
+from daskmiml.cli import options
+from daskmiml.cli.console import print_json, print_table, say
+
+LISTED_LABELS = 20
+
+
+@click.command()
+@click.argument("source")
+@click.argument("store")
+@options.overwrite("store")
+@options.reads_data
+@options.runs_on_dask
+def ingest(source: str, store: str, overwrite: bool, reading: dict[str, Any]) -> None:
+    """Copy SOURCE into a checksummed zarr STORE."""
+    from daskmiml.storage.folders import check_destination
+
+    check_destination(store, "store", overwrite=overwrite)
+    bags = dm.read(source, **reading).to_zarr(store, overwrite=overwrite)
+    say(f"Stored {bags.summary()} in {store}")
+
+
+@click.command()
+@click.argument("data")
+@options.as_json
+@options.reads_data
+def info(data: str, as_json: bool, reading: dict[str, Any]) -> None:
+    """Describe DATA, a store or a file."""
+    bags = dm.read(data, **reading)
+    counts = dict(zip(bags.label_names, bags.labels.counts().tolist(), strict=True))
+    sizes = {"min": int(bags.sizes.min()), "mean": float(bags.sizes.mean()), "max": int(bags.sizes.max())}
+    facts = {
+        "bags": len(bags),
+        "labelled": int(bags.labelled.sum()),
+        "instances": len(bags.instances),
+        "features": bags.n_features,
+        "labels": len(counts),
+    }
+    if as_json:
+        print_json({**facts, "bag_size": sizes, "label_counts": counts, "feature_names": bags.feature_names})
+        return
+    bag_size = f"{sizes['min']:,} to {sizes['max']:,}, mean {sizes['mean']:.1f}"
+    print_table([*((name, f"{count:,}") for name, count in facts.items()), ("bag size", bag_size)])
+    if counts:
+        commonest = sorted(counts, key=counts.__getitem__, reverse=True)[:LISTED_LABELS]
+        say()
+        print_table([("label", "bags"), *((name, f"{counts[name]:,}") for name in commonest)])
+    if len(counts) > LISTED_LABELS:
+        say(f"and {len(counts) - LISTED_LABELS:,} rarer labels; --json lists them all")

@@ -1,0 +1,45 @@
+"""A tour that needs no file and no download."""
+
+import tempfile
+
+import click
+
+import daskmiml as dm
+from daskmiml.cli.console import METRIC_TITLES, print_table, progress_bars, say
+
+SHOWN_BAGS = 8
+
+
+@click.command()
+@click.option("--workers", type=click.IntRange(1), default=2, help="Local worker processes.")
+def demo(workers: int) -> None:
+    """Rank bags of handwritten digits on a local cluster."""
+    from daskmiml.runtime.cluster import local_cluster
+
+    say(f"Starting a local cluster of {workers} workers.")
+    with tempfile.TemporaryDirectory() as folder, local_cluster(workers), progress_bars():
+        _rank_digits(folder)
+
+
+def _rank_digits(folder: str) -> None:
+    import numpy as np
+
+    from daskmiml.data.digits import digit_bags
+
+    truth = digit_bags()
+    hidden = np.flatnonzero(np.arange(len(truth)) % 4)
+    bags = truth.with_labels(truth.labels.hiding(hidden)).to_zarr(f"{folder}/digits.zarr")
+    say(f"Stored {bags.summary()}.")
+    say("A bag holds one to four digit images. Its labels say which digits, but not which image is which.\n")
+
+    model = dm.MarkovMIML().fit(bags)
+    scores, labels = np.asarray(model.scores_)[hidden], truth.labels[hidden]
+    predicted = model.calibration_.predict(scores)
+    rows: list[tuple[str, ...]] = [("unlabelled bag", "holds", "predicted", "ranking")]
+    for place, bag in enumerate(bags.ids[hidden[:SHOWN_BAGS]]):
+        digits = np.flatnonzero(labels[place]), np.flatnonzero(predicted[place]), np.argsort(-scores[place])
+        rows.append((bag, *(" ".join(map(str, part)) for part in digits)))
+    print_table(rows)
+    say(f"\nOver all {len(hidden)} unlabelled bags:")
+    metrics = dm.metrics.Tally.of(labels, scores, predicted).metrics()
+    print_table([(title, f"{metrics[name]:.3f}") for name, title in METRIC_TITLES.items()])

@@ -1,0 +1,1 @@
+"""The corpus: bags, their labels, and their store."""

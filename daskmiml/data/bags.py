@@ -1,0 +1,233 @@
+"""The container that every other part takes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from daskmiml.data.instances import as_instances, first_unusable
+from daskmiml.data.labels import Empty, Labels, as_labels, unique_names
+from daskmiml.errors import InputError, counted
+from daskmiml.runtime.arrays import TEXT, Array, Numbers, subset
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bags:
+    """A corpus of bags: bag i is `instances[offsets[i]:offsets[i + 1]]`.
+
+    Make one with `Bags.from_arrays`, `Bags.from_list` or `daskmiml.read`.
+
+    >>> bags = Bags.from_arrays([[0, 0], [1, 0], [5, 5]], [0, 2, 3], [["sea"], None], ids=["a", "b"])
+    >>> bags
+    <2 bags (1 labelled), 3 instances, 2 features and 1 label>
+    >>> bags[~bags.labelled].ids.tolist()
+    ['b']
+    """
+
+    instances: Array
+    offsets: np.ndarray
+    labels: Labels
+    id_column: Array  # `ids` and `instance_ids` without reading them whole
+    instance_id_column: Array
+    feature_names: list[str] | None = None
+
+    @classmethod
+    def from_arrays(
+        cls,
+        instances: Any,
+        offsets: Any,
+        labels: Any = None,
+        labelled: Any = None,
+        label_names: Sequence[str] | None = None,
+        ids: Any = None,
+        instance_ids: Any = None,
+        *,
+        feature_names: Sequence[str] | None = None,
+        empty: Empty = None,
+    ) -> "Bags":
+        """Check and wrap arrays, without copying the instances.
+
+        `instances` is a NumPy, SciPy, zarr or Dask array. `labels` is a (n_bags, n_labels) matrix coded 0/1
+        or -1/+1, with NaN where unknown, or each bag's label names. A bag is unlabelled where its row is NaN
+        or None, or `labelled` is false. `empty` says what a row of zeros means, if most rows are zeros.
+        """
+        if feature_names is None and hasattr(instances, "columns"):
+            feature_names = list(instances.columns)
+        instances = as_instances(instances)
+        offsets = _checked_offsets(offsets, len(instances))
+        n_bags = len(offsets) - 1
+        bags = cls(
+            instances,
+            offsets,
+            as_labels(labels, n_bags, labelled, label_names, empty),
+            Numbers(n_bags) if ids is None else _checked_ids(ids, n_bags),
+            Numbers(len(instances)) if instance_ids is None else _checked_instance_ids(instance_ids, len(instances)),
+            None if feature_names is None else unique_names(feature_names, instances.shape[1], "feature"),
+        )
+        if not bags.sizes.all():
+            raise InputError(f"bag {bags.ids[bags.sizes.argmin()]!r} is empty; every bag needs an instance")
+        if isinstance(instances, np.ndarray) and (found := first_unusable(instances)):
+            row, feature, problem = found
+            name = repr(bags.feature_names[feature]) if bags.feature_names else feature
+            bag = bags.ids[np.searchsorted(offsets, row, "right") - 1]
+            raise InputError(f"feature {name} of instance {row}, in bag {bag!r}, is {problem}")
+        return bags
+
+    @classmethod
+    def from_list(cls, bags: Sequence[Any], labels: Any = None, **options: Any) -> "Bags":
+        """From one (n_instances, n_features) array for each bag. The options are those of `from_arrays`."""
+        if len(bags) == 0:
+            raise InputError("there are no bags")
+        arrays = []
+        for number, bag in enumerate(bags):
+            try:
+                array = bag if sp.issparse(bag) else np.asarray(bag)
+            except ValueError as error:
+                raise InputError(f"the instances of bag {number} differ in width") from error
+            if array.shape[:1] == (0,):
+                raise InputError(f"bag {number} is empty; every bag needs an instance")
+            if array.ndim != 2:
+                raise InputError(f"bag {number} must have the shape (n_instances, n_features), got {array.shape}")
+            arrays.append(array)
+            if array.shape[1] != arrays[0].shape[1]:
+                raise InputError(f"bag {number} has {array.shape[1]} features, but bag 0 has {arrays[0].shape[1]}")
+        joined = sp.vstack(arrays) if any(map(sp.issparse, arrays)) else np.concatenate(arrays)
+        return cls.from_arrays(joined, np.cumsum([0, *(array.shape[0] for array in arrays)]), labels, **options)
+
+    @cached_property
+    def ids(self) -> np.ndarray:
+        """The bags' ids as text; by default their numbers in the source."""
+        return np.asarray(self.id_column).astype(TEXT, copy=False)
+
+    @cached_property
+    def instance_ids(self) -> np.ndarray:
+        """By default the instances' row numbers in the source."""
+        return np.asarray(self.instance_id_column)
+
+    @property
+    def labelled(self) -> np.ndarray:
+        return self.labels.labelled
+
+    @property
+    def label_names(self) -> list[str]:
+        return self.labels.names
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @property
+    def n_features(self) -> int:
+        return self.instances.shape[1]
+
+    @property
+    def shape(self) -> tuple[int]:
+        """With this, scikit-learn indexes bags as an array and doesn't load them into a list."""
+        return (len(self),)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, key: Any) -> "Bags":
+        """The bags picked by a number, a slice, numbers or a mask. A store's instances stay on disk."""
+        if isinstance(key, tuple) and key[1:] in ((), (...,)):
+            key = key[0]
+        rows = np.atleast_1d(np.arange(len(self))[key])
+        starts, sizes = self.offsets[rows], self.offsets[rows + 1] - self.offsets[rows]
+        offsets = np.r_[0, np.cumsum(sizes)]
+        members = np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])
+        return replace(
+            self,
+            instances=subset(self.instances, members),
+            offsets=offsets,
+            labels=self.labels.take(rows),
+            id_column=subset(self.id_column, rows),
+            instance_id_column=subset(self.instance_id_column, members),
+        )
+
+    def __iter__(self) -> Iterator["Bags"]:
+        return (self[row] for row in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"<{self.summary()}>"
+
+    def summary(self) -> str:
+        instances, features = map(counted, self.instances.shape, ("instance", "feature"))
+        bags, labels = map(counted, self.labels.shape, ("bag", "label"))
+        return f"{bags} ({self.labelled.sum():,} labelled), {instances}, {features} and {labels}"
+
+    def with_labels(
+        self, labels: Any, labelled: Any = None, label_names: Sequence[str] | None = None, *, empty: Empty = None
+    ) -> "Bags":
+        """The same instances with other labels. A bare matrix of the same width keeps the label names."""
+        same_width = not isinstance(labels, Labels) and not hasattr(labels, "columns")
+        if label_names is None and same_width and getattr(labels, "shape", ())[1:] == self.labels.shape[1:]:
+            label_names = self.label_names
+        return replace(self, labels=as_labels(labels, len(self), labelled, label_names, empty))
+
+    def to_zarr(self, path: str | Path, *, overwrite: bool = False) -> "Bags":
+        """Write a store, and return it opened. `overwrite` replaces a store, and never anything else."""
+        from daskmiml.data.store import write_store
+
+        return write_store(self, path, overwrite=overwrite)
+
+
+def as_bags(x: Any) -> Bags:
+    """Bags, a list of 2-D arrays, a 3-D array, or a 2-D array whose rows are bags of one."""
+    if isinstance(x, Bags):
+        return x
+    if isinstance(x, str | Path):
+        raise InputError(f"expected bags, got the path {str(x)!r}; open it with daskmiml.read")
+    if getattr(x, "ndim", None) == 3:
+        n_bags, size, width = x.shape
+        rows = x.reshape(n_bags * size, width) if hasattr(x, "reshape") else np.reshape(x, (-1, width))
+        return Bags.from_arrays(rows, np.arange(n_bags + 1) * size)
+    listed = isinstance(x, list | tuple) or (getattr(x, "ndim", None) == 1 and x.dtype == object)
+    if listed and not (len(x) and all(_is_row(row) for row in x)):
+        return Bags.from_list(list(x))
+    names = list(x.columns) if hasattr(x, "columns") else None
+    instances = as_instances(x)
+    return Bags.from_arrays(instances, np.arange(len(instances) + 1), feature_names=names)
+
+
+def _is_row(item: Any) -> bool:
+    return (
+        item.ndim == 1 if hasattr(item, "ndim") else isinstance(item, Sequence) and bool(item) and np.isscalar(item[0])
+    )
+
+
+def _checked_offsets(offsets: Any, n_instances: int) -> np.ndarray:
+    given = np.asarray(offsets)
+    if given.ndim != 1 or given.dtype.kind not in "iuf" or (given != np.floor(given)).any():
+        raise InputError(f"offsets must be a 1-D array of whole numbers, got {given.dtype} of shape {given.shape}")
+    if len(given) < 2:
+        raise InputError("there are no bags")
+    offsets = given.astype(np.int64)
+    if offsets[0] != 0 or offsets[-1] != n_instances:
+        raise InputError(
+            f"offsets must run from 0 to the number of instances, {n_instances}, got {offsets[0]} to {offsets[-1]}"
+        )
+    if (falls := np.diff(offsets) < 0).any():
+        raise InputError(f"offsets must not fall, but they do after bag {falls.argmax()}")
+    return offsets
+
+
+def _checked_ids(ids: Any, n_bags: int) -> np.ndarray:
+    ids = np.asarray(ids, dtype=TEXT)
+    if ids.shape != (n_bags,):
+        raise InputError(f"there are {n_bags} bags but ids of shape {ids.shape}")
+    ordered = np.sort(ids)
+    if (repeats := ordered[1:] == ordered[:-1]).any():
+        raise InputError(f"the bag id {ordered[repeats.argmax()]!r} is used more than once")
+    return ids
+
+
+def _checked_instance_ids(ids: Any, n_instances: int) -> np.ndarray:
+    ids = np.asarray(ids)
+    if ids.shape != (n_instances,):
+        raise InputError(f"there are {n_instances} instances but instance ids of shape {ids.shape}")
+    return ids.astype(np.int64 if ids.dtype.kind in "iu" else TEXT, copy=False)

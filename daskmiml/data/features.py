@@ -1,0 +1,23 @@
+"""Line new data up with the features that a model or a store already has."""
+
+import numpy as np
+
+from daskmiml.errors import InputError, some
+from daskmiml.runtime.arrays import Array, Mapped
+
+
+def match_features(instances: Array, names: list[str] | None, n_expected: int, expected: list[str] | None) -> Array:
+    """The instances with their columns in the expected order: by name where both sides have names."""
+    if names is not None and expected is not None and names != expected:
+        missing, extra = sorted(set(expected) - set(names)), sorted(set(names) - set(expected))
+        if missing or extra:
+            faults = [
+                f"{what} {some(found)}" for what, found in (("lacks", missing), ("has the extra", extra)) if found
+            ]
+            raise InputError(f"the features aren't the expected ones: the input {' and '.join(faults)}")
+        place = {name: column for column, name in enumerate(names)}
+        order = np.array([place[name] for name in expected])
+        return instances[:, order] if isinstance(instances, np.ndarray) else Mapped(instances, np.take, order, 1)
+    if instances.shape[1] != n_expected:
+        raise InputError(f"the input has {instances.shape[1]} features, but {n_expected} are expected")
+    return instances

@@ -1,0 +1,1 @@
+"""Measuring models: cross-validation and comparisons."""

@@ -1,0 +1,76 @@
+"""MATLAB files as MIML papers publish them: a cell array of bags, and a labels × bags matrix of -1 and +1."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.io
+import scipy.sparse as sp
+
+from daskmiml.data.bags import Bags
+from daskmiml.data.labels import Empty
+from daskmiml.errors import InputError, some
+
+HALVES = ("train", "test")
+
+
+def read(path: Path, empty: Empty) -> Bags:
+    try:
+        variables = dict(_flatten(scipy.io.loadmat(path)))
+    except Exception as error:  # SciPy raises many kinds
+        raise InputError(f"can't be read as a MATLAB file: {error}") from error
+    cells = {name: value for name, value in variables.items() if value.dtype == object and value.size}
+    texts = {name: value for name, value in cells.items() if value.flat[0].dtype.kind == "U"}
+    bag_lists = [name for name in cells if name not in texts]
+    targets = [name for name in variables if name not in cells and re.search("target|label|^y$", _leaf(name))]
+    if not bag_lists:
+        raise InputError(f"has no cell array of bags, only {some(variables, 6)}")
+
+    bags, labels = [], []
+    for half in ("",) if len(bag_lists) == 1 else HALVES:
+        named = [name for name in bag_lists if half in _leaf(name)]
+        if len(named) != 1 or len(bag_lists) > len(HALVES):
+            raise InputError(f"has several cell arrays, {some(bag_lists, 6)}; keep one, or a train and a test half")
+        bags.append(list(cells[named[0]].ravel()))
+        labels.append(_targets({name: variables[name] for name in targets if half in _leaf(name)}, len(bags[-1])))
+    widths = {part.shape[1] for part in labels if part is not None}
+    if len(widths) > 1:
+        raise InputError(f"its halves have {min(widths)} and {max(widths)} labels")
+    if not widths:
+        return Bags.from_list([bag for half in bags for bag in half])
+    width = widths.pop()
+    y = np.vstack([np.full((len(b), width), np.nan) if p is None else p for b, p in zip(bags, labels, strict=True)])
+    names = [value for name, value in texts.items() if value.size == width and re.search("class|label", _leaf(name))]
+    label_names = ["".join(cell.ravel()).strip() for cell in names[0].ravel()] if names else None
+    return Bags.from_list([bag for half in bags for bag in half], y, label_names=label_names, empty=empty)
+
+
+def _flatten(variables: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in variables.items():
+        if name.startswith("__"):
+            continue
+        if value.dtype.names and value.size == 1:
+            yield from _flatten({field: value.flat[0][field] for field in value.dtype.names}, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _leaf(name: str) -> str:
+    return name.rpartition(".")[2].lower()
+
+
+def _targets(candidates: dict[str, Any], n_bags: int) -> np.ndarray | None:
+    """As bags × labels. A square matrix is taken as labels × bags, which is the custom."""
+    matrices = {name: value for name, value in candidates.items() if value.dtype.kind in "biuf" and value.ndim == 2}
+    fitting = [name for name, value in matrices.items() if n_bags in value.shape]
+    if len(fitting) > 1:
+        raise InputError(f"has several label matrices, {some(fitting)}; keep one")
+    if not fitting:
+        for name, value in matrices.items():
+            raise InputError(f"there are {n_bags} bags, but {name} is {value.shape[0]} × {value.shape[1]}")
+        return None
+    matrix = matrices[fitting[0]]
+    matrix = matrix.toarray() if sp.issparse(matrix) else matrix
+    return matrix.T if matrix.shape[1] == n_bags else matrix

@@ -1,0 +1,1 @@
+"""The Dask stages of Markov-MIML: neighbours, links between bags, and the walk."""

@@ -1,0 +1,153 @@
+"""Markov-MIML (Wu, Ng and Ye, 2013): labels spread from bag to bag by a random walk with restart."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from daskmiml.data.bags import Bags
+from daskmiml.data.corpus import Corpus
+from daskmiml.data.labels import Labels
+from daskmiml.errors import InputError, check_between, check_choice, check_count
+from daskmiml.graph.links import GraphSettings, build_graph
+from daskmiml.graph.neighbors import SEARCHES
+from daskmiml.graph.scores import label_factors, state_scores
+from daskmiml.graph.walk import Walk, run_walks, step_from
+from daskmiml.kernels.scaling import SCALINGS
+from daskmiml.ranking.base import Ranker
+from daskmiml.ranking.tuning import HELD_OUT_BAGS, Options, choose, held_out_scores
+from daskmiml.runtime.arrays import Array, Mapped
+from daskmiml.scoring.calibration import calibrate
+from daskmiml.scoring.folds import held_out_parts
+from daskmiml.scoring.ordering import fall_back
+
+AUTO: dict[str, tuple[Any, ...]] = {
+    "scaling": ("standard-cosine", "cosine", "standard"),
+    "sharpness": (4.0, 2.0, 8.0),
+    "alpha": (0.5, 0.25, 0.85),
+    "correction": (1.0, 0.0, 2.0),
+    "label_weighting": (0.0, 0.25, 0.5),
+}
+
+
+class MarkovMIML(Ranker):
+    """Rank labels by a walk over the bags, linked by the affinities of their instances.
+
+    Every parameter left at "auto" is chosen on held-out labelled bags.
+
+    Parameters
+    ----------
+    n_neighbors : int or None
+        κ, the neighbours that each instance links to. None links every pair, in quadratic time and memory.
+    sigma : float or "auto"
+        The width of the affinity exp(-d²/2σ²). "auto" gives each instance its own, from its neighbours.
+    alpha : float in (0, 1) or "auto"
+        The chance to restart at each step. The lower it is, the further labels spread.
+    scaling : "auto", "none", "unit", "standard", "cosine" or "standard-cosine"
+        "cosine" is unit length, except that wild outliers stay far away.
+    label_weighting : float in [0, 1] or "auto"
+        At 0 common labels keep their advantage; at 1, the paper's D, all labels weigh the same.
+    walk : "balanced" or "paper"
+        The paper's Q has columns that sum to 1. The balanced walk also scales its rows, skips links within a
+        bag, and scores a label by its share of all that reaches the bag.
+    correction : float or "auto"
+        The weight of a second balanced walk, which starts from the first one's errors on the labelled bags.
+    search : "auto", "exact" or "approximate"
+    random_state : int, RandomState or None
+        Seeds the choice of held-out bags.
+
+    Attributes
+    ----------
+    scores_ : (n_bags, n_labels), for the bags given to `fit`
+    label_names_ : list of str
+    scaling_, sigma_, alpha_, label_weighting_, correction_
+        The settings in use. For widths of their own, `sigma_` is what nine in ten instances stay below.
+
+    Examples
+    --------
+    >>> bags = [[[0.0, 1], [0, 2]], [[9, 0]], [[0, 3], [1, 9]], [[7, 1]]]
+    >>> model = MarkovMIML.paper().fit(bags, [["sky"], ["sea"], None, None])
+    >>> [model.label_names_[best] for best in model.scores_[2:].argmax(axis=1)]
+    ['sky', 'sea']
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int | None = 100,
+        *,
+        sigma: float | str = "auto",
+        alpha: float | str = "auto",
+        scaling: str | None = "auto",
+        label_weighting: float | str = "auto",
+        walk: str = "balanced",
+        correction: float | str = "auto",
+        search: str = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.sigma = sigma
+        self.alpha = alpha
+        self.scaling = scaling
+        self.label_weighting = label_weighting
+        self.walk = walk
+        self.correction = correction
+        self.search = search
+        self.random_state = random_state
+
+    @classmethod
+    def paper(cls, **overrides: Any) -> Self:
+        """The paper's method and settings. Its `scores_` are the paper's P."""
+        preset: dict[str, Any] = {"sigma": 0.2, "alpha": 0.95, "scaling": "unit", "label_weighting": 1.0}
+        return cls(**{**preset, "walk": "paper", **overrides})
+
+    def _check_parameters(self) -> None:
+        if self.n_neighbors is not None:
+            check_count("n_neighbors", self.n_neighbors)
+        check_choice("scaling", self.scaling or "none", ("auto", *SCALINGS))
+        check_choice("walk", self.walk, ("balanced", "paper"))
+        check_choice("search", self.search, SEARCHES)
+        limits = {"sigma": (1e18, False), "alpha": (1, False), "label_weighting": (1, True), "correction": (10, True)}
+        for name, (highest, ends) in limits.items():
+            if getattr(self, name) != "auto":
+                check_between(name, getattr(self, name), 0, highest, ends=ends)
+        if self.walk == "paper" and self.correction not in ("auto", 0):
+            raise InputError(f"the paper's walk takes no correction, got {self.correction!r}")
+
+    def _options(self) -> Options:
+        balanced, sigma = self.walk == "balanced", None if self.sigma == "auto" else float(self.sigma)
+        given = {
+            "scaling": self.scaling or "none",
+            "sharpness": "auto" if sigma is None else 0.5,
+            "alpha": self.alpha,
+            "correction": self.correction if balanced else 0.0,
+            "label_weighting": self.label_weighting,
+        }
+        graph = GraphSettings("", self.n_neighbors, self.search, balanced, sigma, 0)
+        return Options(graph, **{name: AUTO[name] if value == "auto" else (value,) for name, value in given.items()})
+
+    def _learn(self, corpus: Corpus, labels: Labels, seed: int) -> None:
+        settings = choose(corpus, labels, self._options(), seed)
+        graph = corpus.once(build_graph, settings.graph)
+        self.scaling_, balanced = settings.graph.scaling, settings.graph.balanced
+        _, self.alpha_, self.correction_, self.label_weighting_ = settings
+        self.sigma_ = settings.graph.sigma or graph.linker.affinity.usual_sigma()
+        self._linker = graph.linker
+        self._state = run_walks(graph, [Walk(labels, self.alpha_, (self.correction_,))], "Spreading labels")[0][0]
+        frequencies = labels.frequencies()
+        self.scores_ = state_scores(self._state, frequencies, self.label_weighting_, balanced)
+
+        parts = held_out_parts(labels, HELD_OUT_BAGS, seed)
+        truth = held_out = np.empty((0, len(frequencies)))
+        if parts:
+            truth = labels[np.concatenate(parts)]
+            held_out = fall_back(
+                held_out_scores(corpus, labels, parts, [settings], "Learning thresholds")[0], frequencies
+            )
+        unweighted = label_factors(frequencies, 0, balanced) / label_factors(
+            frequencies, self.label_weighting_, balanced
+        )
+        self.calibration_ = calibrate(truth, held_out, frequencies, unweighted, as_shares=not balanced)
+
+    def _score(self, bags: Bags) -> Array:
+        state = step_from(self._linker, bags, self._state, self.alpha_)
+        finish = self.calibration_.frequencies, self.label_weighting_, self._linker.settings.balanced
+        return Mapped(state, state_scores, *finish)

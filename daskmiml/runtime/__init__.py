@@ -1,0 +1,1 @@
+"""Where and how tasks run: the scheduler, block sizes, lazy arrays and progress."""

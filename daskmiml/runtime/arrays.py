@@ -1,0 +1,171 @@
+"""Arrays that are read a block of rows at a time, wherever they live."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from dask.delayed import Delayed
+
+from daskmiml.runtime.blocks import BLOCK_BYTES, between, cut
+from daskmiml.runtime.tasks import compute, constant, task
+
+Rows = slice | np.ndarray  # a range with both ends given, or row numbers
+TEXT = np.dtypes.StringDType()
+
+
+class LazyArray(ABC):
+    """Rows that aren't in this process. Indexing and `np.asarray` fetch them."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @abstractmethod
+    def block(self, rows: Rows) -> Delayed:
+        """A task that gives these rows as a NumPy array."""
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        return index_by_rows(self.fetch, len(self), key)
+
+    def fetch(self, rows: np.ndarray) -> np.ndarray:
+        wanted, places = np.unique(rows, return_inverse=True)
+        # One task for each stretch of the source, so that no chunk is read twice.
+        stretch = max(BLOCK_BYTES // row_bytes(self), 1)
+        parts = np.split(wanted, np.flatnonzero(np.diff(wanted // stretch)) + 1)
+        return np.concatenate(compute([self.block(part) for part in parts], "Reading"))[places]
+
+    def __iter__(self) -> Any:
+        return iter(np.asarray(self))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        parts = compute([self.block(rows) for rows in self._natural_blocks()])
+        return np.asarray(parts[0] if len(parts) == 1 else np.concatenate(parts), dtype, copy=copy or None)
+
+    def _natural_blocks(self) -> list[slice]:
+        return _even_blocks(self)
+
+    def __repr__(self) -> str:
+        return f"<lazy array of shape {self.shape}, {self.dtype}>"
+
+
+Array = np.ndarray | LazyArray
+
+
+def row_bytes(array: Array) -> int:
+    return max(math.prod(array.shape[1:]) * array.dtype.itemsize, 1)
+
+
+def block(array: Array, rows: Rows) -> Delayed:
+    return array.block(rows) if isinstance(array, LazyArray) else constant(array[rows])
+
+
+def natural_blocks(array: Array) -> list[slice]:
+    """The blocks in which a whole array is cheapest to read."""
+    return array._natural_blocks() if isinstance(array, LazyArray) else _even_blocks(array)
+
+
+def _even_blocks(array: Array) -> list[slice]:
+    size = 8 * row_bytes(array)  # leaves room for what is made of a block
+    return cut(len(array), size, least=BLOCK_BYTES // size + 1)
+
+
+def index_by_rows(fetch: Callable[[np.ndarray], np.ndarray], n_rows: int, key: Any) -> Any:
+    """NumPy's indexing, for an array that can only `fetch` whole rows."""
+    first, *rest = key if isinstance(key, tuple) else (key,)
+    if first is ... or isinstance(first, slice):
+        rows = np.arange(n_rows) if first is ... else np.arange(*first.indices(n_rows))
+        return fetch(rows)[(first if first is ... else slice(None), *rest)]
+    rows = np.arange(n_rows)[first]
+    return fetch(rows.ravel())[(np.arange(rows.size).reshape(rows.shape), *rest)]
+
+
+def row_numbers(rows: Rows) -> np.ndarray:
+    return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+
+
+def subset(array: Array, rows: np.ndarray) -> Array:
+    if isinstance(array, Numbers):
+        return rows
+    return Subset(array, rows) if isinstance(array, LazyArray) else array[rows]
+
+
+class Numbers(LazyArray):
+    """`np.arange(n)`, at no cost until it is read."""
+
+    def __init__(self, n: int) -> None:
+        self.shape, self.dtype = (n,), np.dtype(np.int64)
+
+    def block(self, rows: Rows) -> Delayed:
+        return constant(row_numbers(rows))
+
+    def fetch(self, rows: np.ndarray) -> np.ndarray:
+        return rows
+
+
+class Subset(LazyArray):
+    def __init__(self, whole: LazyArray, rows: np.ndarray) -> None:
+        self.whole, self.rows = whole, rows
+        self.shape, self.dtype = (len(rows), *whole.shape[1:]), whole.dtype
+
+    def block(self, rows: Rows) -> Delayed:
+        return self.whole.block(self.rows[rows])
+
+    def fetch(self, rows: np.ndarray) -> np.ndarray:
+        return self.whole.fetch(self.rows[rows])
+
+
+class Mapped(LazyArray):
+    """`function(block, *args)` of another array, which must treat each row on its own."""
+
+    def __init__(self, source: Array, function: Callable[..., np.ndarray], *args: Any) -> None:
+        self.source, self.function, self.args = source, function, args
+        empty = function(np.empty((0, *source.shape[1:]), source.dtype), *args)
+        self.shape, self.dtype = (len(source), *empty.shape[1:]), empty.dtype
+
+    def block(self, rows: Rows) -> Delayed:
+        return task(self.function, block(self.source, rows), *map(constant, self.args))
+
+    def _natural_blocks(self) -> list[slice]:
+        return natural_blocks(self.source)
+
+
+class Blocked(LazyArray):
+    """The results of tasks, one below the other."""
+
+    def __init__(self, blocks: Sequence[Delayed], edges: np.ndarray, row_shape: tuple[int, ...], dtype: Any) -> None:
+        self.blocks, self.edges = blocks, edges
+        self.shape, self.dtype = (int(edges[-1]), *row_shape), np.dtype(dtype)
+
+    def block(self, rows: Rows) -> Delayed:
+        numbers = row_numbers(rows)
+        if len(numbers) == 0:
+            return constant(np.empty((0, *self.shape[1:]), self.dtype))
+        owners = np.searchsorted(self.edges, numbers, "right") - 1
+        order = np.argsort(owners, kind="stable")
+        used, starts = np.unique(owners[order], return_index=True)
+        parts = []
+        for owner, places in zip(used, np.split(order, starts[1:]), strict=True):
+            local = numbers[places] - self.edges[owner]
+            wanted = slice(int(local[0]), int(local[-1]) + 1) if isinstance(rows, slice) else local
+            parts.append(task(_take, self.blocks[owner], constant(wanted)))
+        return task(_join, parts, None if isinstance(rows, slice) else np.argsort(order))
+
+    def _natural_blocks(self) -> list[slice]:
+        return between(self.edges)
+
+
+def _take(array: np.ndarray, rows: Rows) -> np.ndarray:
+    return np.asarray(array)[rows]
+
+
+def _join(parts: list[np.ndarray], order: np.ndarray | None) -> np.ndarray:
+    joined = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return joined if order is None else joined[order]

@@ -1,0 +1,115 @@
+"""Make and run tasks: on the active `Client` if there is one, otherwise on threads."""
+
+import functools
+import sys
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+import dask
+from dask.callbacks import Callback
+from dask.delayed import Delayed, delayed
+from dask.system import CPU_COUNT
+from threadpoolctl import ThreadpoolController
+
+from daskmiml.runtime.progress import current_listener
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def task(function: Callable[..., Any], *args: Any) -> Any:
+    """A call to run later. Its key is new each time, so that a rewritten store never meets a stale result."""
+    return delayed(function, name=function.__name__.strip("_"), pure=False)(*args)
+
+
+def constant(value: Any) -> Delayed:
+    """A value that travels once, however many tasks use it."""
+    return delayed(value, name=f"constant-{uuid.uuid4().hex}", traverse=False)
+
+
+def active_client() -> "Client | None":
+    if "distributed" not in sys.modules:  # then there is none, and importing it is slow
+        return None
+    from distributed import Client
+
+    try:
+        return Client.current()
+    except ValueError:
+        return None
+
+
+def thread_count() -> int:
+    client = active_client()
+    if client is None:
+        return dask.config.get("num_workers", None) or CPU_COUNT
+    return max(sum(client.nthreads().values()), 1)
+
+
+def compute(tasks: Sequence[Delayed], stage: str | None = None) -> list[Any]:
+    """Run tasks and bring their results here. A named stage reports its progress."""
+    client = active_client()
+    if client is not None:
+        from daskmiml.runtime.cluster import run_on
+
+        return client.gather(client.compute(run_on(client, tasks, stage), optimize_graph=False))
+    with _single_threaded_blas(), _progress(stage):
+        return list(dask.compute(*tasks))
+
+
+def keep(tasks: Sequence[Delayed], stage: str | None = None) -> list[Delayed]:
+    """Run tasks and leave their results where they are, for later tasks. A lost one is computed again."""
+    client = active_client()
+    if client is None:
+        return [constant(result) for result in compute(tasks, stage)]
+    from daskmiml.runtime.cluster import run_on
+
+    return run_on(client, tasks, stage)
+
+
+def compute_in_order(tasks: Sequence[Delayed], stage: str | None = None) -> Iterator[Any]:
+    """Yield the tasks' results, holding only a few at a time."""
+    window, listener = 2 * thread_count(), current_listener()
+    for start in range(0, len(tasks), window):
+        yield from compute(tasks[start : start + window])
+        if listener and stage:
+            listener(stage, min(start + window, len(tasks)), len(tasks))
+
+
+def _progress(stage: str | None) -> Any:
+    listener = current_listener()
+    if listener is None or stage is None:
+        return nullcontext()
+
+    def report(_key: Any, _result: Any, _graph: Any, state: dict[str, Any], _worker: Any) -> None:
+        done = len(state["finished"])
+        listener(stage, done, done + sum(len(state[part]) for part in ("ready", "waiting", "running")))
+
+    return Callback(posttask=report)
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (the kernels use SciPy's BLAS, which must be loaded to be found)
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+_limits: list[Any] = []
+_limits_lock = threading.Lock()
+
+
+@contextmanager
+def _single_threaded_blas() -> Iterator[None]:
+    """Dask supplies the threads. The setting is the process's, so the last caller to leave restores it."""
+    with _limits_lock:
+        _limits.append(_limits[0] if _limits else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _limits_lock:
+            limit = _limits.pop()
+            if not _limits:
+                limit.restore_original_limits()

@@ -1,0 +1,1 @@
+"""Judging scores: metrics, folds, probabilities and thresholds."""

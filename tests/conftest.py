@@ -1,0 +1,86 @@
+from pathlib import Path
+
+import dask
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+
+import daskmiml as dm
+from daskmiml.cli import main
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def topical_bags(n_bags=120, n_features=6, n_labels=3, hidden=0.4, seed=0, largest=5):
+    """Ragged bags whose instances lie round their labels' centres. Returns the bags and all their labels."""
+    rng = np.random.default_rng(seed)
+    offsets = np.r_[0, np.cumsum(rng.integers(1, largest + 1, n_bags))]
+    topics = rng.integers(max(n_labels, 2), size=offsets[-1])
+    centres = 4 * np.random.default_rng(99).normal(size=(max(n_labels, 2), n_features))
+    instances = (centres[topics] + rng.normal(size=(len(topics), n_features))).astype(np.float32)
+    truth = np.maximum.reduceat(np.eye(len(centres))[topics], offsets[:-1])[:, :n_labels]
+    shown = np.where((rng.random(n_bags) < hidden)[:, None], np.nan, truth)
+    return dm.Bags.from_arrays(instances, offsets, shown), truth
+
+
+def as_list(bags):
+    return np.split(np.asarray(bags.instances), bags.offsets[1:-1])
+
+
+def assert_same_bags(a, b, instance_ids=True):
+    np.testing.assert_array_equal(np.asarray(a.instances), np.asarray(b.instances))
+    np.testing.assert_array_equal(a.offsets, b.offsets)
+    np.testing.assert_array_equal(np.asarray(a.labels), np.asarray(b.labels))
+    assert (a.label_names, a.ids.tolist()) == (b.label_names, b.ids.tolist())
+    assert not instance_ids or a.instance_ids.tolist() == b.instance_ids.tolist()
+
+
+def block_rows(rows):
+    return dask.config.set({"daskmiml.block-rows": rows})
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the public data sets aren't beside the project")
+    return SHARED_DATA
+
+
+@pytest.fixture
+def run(capsys):
+    """Run a command; return what it printed."""
+
+    def run(*arguments):
+        main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        assert printed.err == ""
+        return printed.out
+
+    return run
+
+
+@pytest.fixture
+def refused(capsys):
+    """Run a command that must fail; return its one line."""
+
+    def refused(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        (line,) = capsys.readouterr().err.splitlines()
+        assert stop.value.code
+        return line
+
+    return refused

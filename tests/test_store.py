@@ -1,0 +1,120 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import zarr
+from conftest import assert_same_bags, topical_bags
+
+import daskmiml as dm
+from daskmiml.storage import arrays, folders
+
+
+@pytest.fixture
+def bags():
+    rng = np.random.default_rng(0)
+    labels = rng.choice([0, 1, np.nan], (30, 2))
+    ids, names = [f"00{i}é" for i in range(30)], [f"p{i}" for i in range(90)]
+    return dm.Bags.from_arrays(rng.normal(size=(90, 4)), np.arange(31) * 3, labels, None, ["海", "b"], ids, names)
+
+
+@pytest.fixture
+def store(bags, tmp_path, monkeypatch):
+    monkeypatch.setattr(arrays, "CHUNK_BYTES", 640)
+    bags.to_zarr(tmp_path / "store")
+    return tmp_path / "store"
+
+
+def read_whole(path):
+    bags = dm.read(path)
+    return np.asarray(bags.instances), bags.ids, bags.instance_ids
+
+
+def test_round_trip_and_plain_zarr_reads_it(bags, store):
+    assert_same_bags(dm.read(store), bags)
+    np.testing.assert_array_equal(zarr.open_group(store, mode="r")["instances"][:], bags.instances)
+
+
+def test_all_zero_chunks_and_no_labels(tmp_path):
+    bags = dm.Bags.from_arrays(np.zeros((4, 2)), [0, 4])
+    assert_same_bags(bags.to_zarr(tmp_path / "store"), bags)
+
+
+@pytest.mark.parametrize("harm", ["missing", "truncated", "flipped"])
+def test_harm_to_any_chunk_is_named(store, harm):
+    chunks = [path for path in store.glob("*/c/**/*") if path.is_file()]
+    assert len(chunks) > 10
+    for chunk in chunks:
+        good = chunk.read_bytes()
+        chunk.unlink()
+        if harm != "missing":
+            chunk.write_bytes(good[:-3] if harm == "truncated" else bytes([good[0] ^ 4]) + good[1:])
+        with pytest.raises(dm.StoreError, match=f"{chunk.relative_to(store)} is (missing|damaged)"):
+            read_whole(store)
+        chunk.write_bytes(good)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("zarr.json", '"version": 1', '"version": 99', "newer"),
+        ("zarr.json", '"b"', '"c"', "zarr.json is damaged"),
+        ("zarr.json", "{", "", "zarr.json is damaged"),
+        ("instances/zarr.json", "float64", "int64", "instances/zarr.json is damaged"),
+    ],
+)
+def test_harm_to_the_records_is_named(store, file, old, new, message):
+    (store / file).write_text((store / file).read_text().replace(old, new))
+    with pytest.raises(dm.StoreError, match=message):
+        read_whole(store)
+
+
+def test_an_unfinished_store_is_refused_and_can_be_written_again(bags, tmp_path):
+    with folders.writing(tmp_path / "busy", "store") as writer:
+        writer.add("instances", np.ones((5, 2)))
+        shutil.copytree(tmp_path / "busy", tmp_path / "killed")
+    with pytest.raises(dm.StoreError, match="unfinished"):
+        dm.read(tmp_path / "killed")
+    assert_same_bags(bags.to_zarr(tmp_path / "killed"), bags)
+
+
+def test_nothing_is_overwritten_unasked_and_other_things_never(bags, store, tmp_path):
+    with pytest.raises(dm.InputError, match="already holds a store"):
+        bags.to_zarr(store)
+    (tmp_path / "notes.txt").write_text("mine")
+    zarr.create_array(tmp_path / "theirs", data=np.ones(3))
+    for path in (tmp_path, tmp_path / "notes.txt", tmp_path / "theirs"):
+        with pytest.raises(dm.InputError, match="isn't a daskmiml store"):
+            bags.to_zarr(path, overwrite=True)
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_a_store_can_be_overwritten_from_itself(bags, store):
+    (store / "notes.txt").write_text("mine")
+    before = dm.read(store)
+    assert_same_bags(before[5:].to_zarr(store, overwrite=True), bags[5:])
+    assert (store / "notes.txt").exists()
+    with pytest.raises(dm.StoreError):
+        np.asarray(before.instances)
+
+
+def test_a_failed_overwrite_keeps_the_old_store(bags, store, monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    entries = sorted(store.iterdir())
+    with monkeypatch.context() as patch:
+        patch.setattr(arrays.StoredArray, "write", full)
+        with pytest.raises(OSError, match="No space"):
+            bags[:3].to_zarr(store, overwrite=True)
+    assert_same_bags(dm.read(store), bags)
+    assert sorted(store.iterdir()) == entries
+    assert json.loads((store / "zarr.json").read_text())["attributes"]["daskmiml"]["complete"]
+
+
+def test_workers_follow_relative_and_rewritten_paths(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed in (0, 1):
+        bags, _ = topical_bags(seed=seed)
+        assert_same_bags(bags.to_zarr("store"), bags)
+        shutil.rmtree("store")
