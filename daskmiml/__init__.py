@@ -7,12 +7,14 @@ __version__ = "0.1.0"
 
 # Names load on first use: `daskmiml --help` stays quick, and workers never import scikit-learn.
 _HOMES = {
+    "AutoMIML": "daskmiml.ranking.auto",
     "Bags": "daskmiml.data.bags",
     "DaskMIMLError": "daskmiml.errors",
     "InputError": "daskmiml.errors",
     "MarkovMIML": "daskmiml.ranking.markov",
     "StoreError": "daskmiml.errors",
     "evaluate": "daskmiml.evaluation.cross_validation",
+    "load": "daskmiml.models.saving",
     "metrics": "daskmiml.scoring.metrics",
     "nearest_neighbors": "daskmiml.graph.neighbors",
     "read": "daskmiml.formats.reading",

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import topical_bags
+from conftest import block_rows, topical_bags
 
 import daskmiml as dm
 from daskmiml.runtime.progress import reporting_to
@@ -99,3 +99,31 @@ def test_demo(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     assert float(done.stdout.split("average precision")[1].split()[0]) > 0.9
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("method", ["automiml", "markov"])
+def test_fit_predict_key_instances_and_best_bags(run, corpus, tmp_path, method):
+    source, _ = corpus
+    assert "Chose" in run("fit", source, "--out", tmp_path / "model", "--method", method)
+    bags, model = dm.read(source), dm.load(tmp_path / "model")
+    with block_rows(50):
+        run("predict", tmp_path / "model", source, "--out", tmp_path / "all.parquet", "--key-instance", "--top", 7)
+        run("predict", tmp_path / "model", source, "--out", tmp_path / "best.parquet", "--per-label", 3)
+    table, best = pd.read_parquet(tmp_path / "all.parquet"), pd.read_parquet(tmp_path / "best.parquet")
+    first, carried = table[table["rank"] == 1], model.instance_scores(bags)
+    for start, stop, label, key in zip(
+        bags.offsets, bags.offsets[1:], first.label.astype(int), first.key_instance, strict=False
+    ):
+        assert start <= key < stop
+        assert carried[key, label] == pytest.approx(carried[start:stop, label].max(), rel=1e-3)
+    expected = table.sort_values(["label", "score"], ascending=[True, False]).groupby("label").head(3)
+    assert (best.bag_id.tolist(), best["rank"].tolist()) == (expected.bag_id.tolist(), [1, 2, 3] * 7)
+
+
+def test_rank_saves_its_model_which_refuses_other_features(run, refused, corpus, tmp_path):
+    assert "MB" in run("rank", corpus[0], "--out", tmp_path / "a.csv", "--save-model", tmp_path / "model")
+    np.savez(tmp_path / "narrow.npz", instances=np.ones((2, 2)), offsets=[0, 2])
+    assert "2 features, but 6" in refused(
+        "predict", tmp_path / "model", tmp_path / "narrow.npz", "--out", tmp_path / "b.csv"
+    )
+    assert "already holds a model" in refused("fit", corpus[0], "--out", tmp_path / "model")

@@ -112,7 +112,7 @@ def test_an_unreached_bag_has_zeros_in_p_but_is_ranked_by_frequency():
     bags = [[[0.0]], [[0.1]], [[0.2]], [[500.0]]]
     model = dm.MarkovMIML.paper(scaling="none").fit(bags, [["a", "b"], ["b", "c"], ["b", "c"], None])
     assert not model.scores_[3].any()
-    assert np.argsort(-np.asarray(model.lazy_scores())[3]).tolist() == [1, 2, 0]
+    assert np.argsort(-np.asarray(model.lazy_fitted_scores(np.array([3])))[0]).tolist() == [1, 2, 0]
     assert np.argsort(-model.decision_function([[[-900.0]]])[0]).tolist() == [1, 2, 0]
 
 
@@ -142,3 +142,10 @@ def test_the_papers_one_error_with_a_tenth_labelled(shared_data, name, published
     orders = [np.random.default_rng(seed).permutation(len(bags)) for seed in range(10)]
     result = dm.evaluate(dm.MarkovMIML.paper(), bags, [(order[:200], order[200:]) for order in orders])
     assert result.mean["one_error"] == pytest.approx(published, abs=0.015)
+
+
+def test_contributions_add_up_to_the_score():
+    (bags, _), (new, _) = topical_bags(40), topical_bags(1, seed=1)
+    for model in (dm.MarkovMIML.paper(), dm.MarkovMIML(None, sigma=0.3, alpha=0.8, correction=0, scaling="unit")):
+        why = model.fit(bags).explain(new, int(model.decision_function(new).argmax()), top=40)
+        assert sum(amount for _, amount in why.bags) == pytest.approx(why.score, rel=2e-3)

@@ -1,6 +1,7 @@
 """The contract that every ranker keeps."""
 
 import pickle
+import shutil
 
 import numpy as np
 import pytest
@@ -11,8 +12,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
 
 import daskmiml as dm
+from daskmiml.storage import trees
 
-RANKERS = {"markov": dm.MarkovMIML(), "paper": dm.MarkovMIML.paper()}
+RANKERS = {"auto": dm.AutoMIML(), "markov": dm.MarkovMIML(), "paper": dm.MarkovMIML.paper()}
 
 
 @pytest.fixture(params=RANKERS)
@@ -136,3 +138,34 @@ def test_named_features_are_matched(model):
     np.testing.assert_array_equal(model.decision_function(named("fedcba", slice(None, None, -1))), expected)
     with pytest.raises(dm.InputError, match="lacks 'f' and has the extra 'z'"):
         model.predict(named("abcdez", slice(None)))
+
+
+@pytest.mark.parametrize("lazily", [False, True])
+def test_a_loaded_model_scores_exactly_as_before_without_its_training_store(model, tmp_path, monkeypatch, lazily):
+    if lazily:
+        monkeypatch.setattr(trees, "LAZY_BYTES", 0)
+    (bags, _), (new, _) = topical_bags(50), topical_bags(10, seed=1)
+    model.fit(bags.to_zarr(tmp_path / "store"))
+
+    def results(model):
+        return model.decision_function(new), model.predict(new), model.instance_scores(new), model.explain(new[0], 1)
+
+    expected = results(model)
+    assert model.save(tmp_path / "model") > 0
+    shutil.rmtree(tmp_path / "store")
+    loaded = dm.load(tmp_path / "model")
+    np.testing.assert_equal(results(loaded), expected)
+    assert loaded.get_params() == model.get_params()
+
+
+def test_instance_scores_find_the_instances_that_carry_a_label(model):
+    (bags, _), (singles, topics) = topical_bags(150, largest=3), topical_bags(60, largest=1, seed=1)
+    new = dm.Bags.from_arrays(singles.instances, np.arange(21) * 3, instance_ids=[f"p{i}" for i in range(60)])
+    assert (model.fit(bags).instance_scores(new).argmax(axis=1) == topics.argmax(axis=1)).mean() > 0.9
+    label = int(topics[4].argmax())
+    why = model.explain(new[1], str(label), top=2)
+    assert topics[int(why.instances[0][0][1:]), label]
+    assert why.score == pytest.approx(model.decision_function(new)[1, label], rel=1e-3)
+    assert all(bags.labels[int(bag), label] == 1 for bag, _ in why.bags)
+    with pytest.raises(dm.InputError, match="no label 'sea'"):
+        model.explain(new[1], "sea")

@@ -32,7 +32,8 @@ def _rank_digits(folder: str) -> None:
     say(f"Stored {bags.summary()}.")
     say("A bag holds one to four digit images. Its labels say which digits, but not which image is which.\n")
 
-    model = dm.MarkovMIML().fit(bags)
+    model = dm.AutoMIML().fit(bags)
+    say(f"AutoMIML chose {model.summary()}.\n")
     scores, labels = np.asarray(model.scores_)[hidden], truth.labels[hidden]
     predicted = model.calibration_.predict(scores)
     rows: list[tuple[str, ...]] = [("unlabelled bag", "holds", "predicted", "ranking")]

@@ -12,6 +12,7 @@ from daskmiml.cli.console import progress_bars
 Command = Callable[..., None]
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+top = click.option("--top", type=click.IntRange(1), default=5, help="Labels a bag, besides any others predicted.")
 seed = click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Seeds every random choice.")
 
 
@@ -19,17 +20,30 @@ def overwrite(kind: str) -> Callable[[Command], Command]:
     return click.option("--overwrite", is_flag=True, help=f"Replace an earlier {kind}. Nothing else is ever replaced.")
 
 
-def reads_data(command: Command) -> Command:
-    """Adds the options of `daskmiml.read`, which the command gets as the dictionary `reading`."""
+def gathered(name: str, *options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Adds options that the command gets together, as one dictionary."""
 
-    @click.option(
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gather(**given: Any) -> None:
+            given[name] = {key: given.pop(key) for key in keys}
+            command(**given)
+
+        wrapper: Any = gather
+        for option in reversed(options):
+            option(wrapper)
+        keys = [parameter.name for parameter in wrapper.__click_params__[-len(options) :]]
+        return gather
+
+    return decorate
+
+
+reads_data = gathered(
+    "reading",
+    click.option(
         "--empty", type=click.Choice(["unlabelled", "negative"]), help="What a bag whose labels are all 0 is."
-    )
-    @functools.wraps(command)
-    def gather(empty: str | None, **others: Any) -> None:
-        command(reading={"empty": empty}, **others)
-
-    return gather
+    ),
+)
 
 
 def runs_on_dask(command: Command) -> Command:

@@ -1,66 +1,118 @@
-"""Commands that rank labels and measure how well."""
+"""Commands that fit a ranker and list its results."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import daskmiml as dm
 from daskmiml.cli import options
-from daskmiml.cli.console import METRIC_TITLES, print_json, print_table, say
-from daskmiml.errors import InputError
+from daskmiml.cli.console import say
+from daskmiml.cli.options import Command
+from daskmiml.errors import InputError, counted
+
+if TYPE_CHECKING:
+    from daskmiml.data.bags import Bags
+    from daskmiml.ranking.base import Ranker
+    from daskmiml.runtime.arrays import Array
 
 METHODS = {
+    "automiml": lambda seed: dm.AutoMIML(random_state=seed),
     "markov": lambda seed: dm.MarkovMIML(random_state=seed),
     "paper": lambda seed: dm.MarkovMIML.paper(random_state=seed),
 }
-method = click.option("--method", type=click.Choice(list(METHODS)), default="markov", help="The ranker.")
+method = click.option("--method", type=click.Choice(list(METHODS)), default="automiml", help="The ranker.")
+
+
+def lists_results(command: Command) -> Command:
+    """Adds the options that shape a ranking, which the command gets as the dictionary `listing`."""
+    return options.gathered(
+        "listing",
+        click.option("--out", required=True, metavar="FILE", help="A .csv or .parquet file for the ranking."),
+        options.top,
+        click.option("--per-label", type=click.IntRange(1), metavar="N", help="List each label's best N bags instead."),
+        click.option("--key-instance", is_flag=True, help="Add the id of the instance that carries each label."),
+    )(command)
 
 
 @click.command()
 @click.argument("data")
-@click.option("--out", required=True, metavar="FILE", help="A .csv or .parquet file for the ranking.")
+@lists_results
 @method
-@click.option("--top", type=click.IntRange(1), default=5, help="Labels a bag, besides any others predicted.")
+@click.option("--save-model", metavar="MODEL", help="Also save the fitted model there.")
 @options.seed
-@options.overwrite("ranking")
+@options.overwrite("ranking or model")
 @options.reads_data
 @options.runs_on_dask
-def rank(data: str, out: str, method: str, top: int, seed: int, overwrite: bool, reading: dict[str, Any]) -> None:
+def rank(
+    data: str, listing: dict[str, Any], method: str, save_model: str | None, seed: int, overwrite: bool,
+    reading: dict[str, Any],
+) -> None:  # fmt: skip
     """Rank the labels of every unlabelled bag in DATA."""
-    from daskmiml.formats.output import check_ranking_file
-    from daskmiml.ranking.listing import write_ranking
-    from daskmiml.runtime.arrays import subset
-
-    check_ranking_file(out, overwrite=overwrite)
+    _check_outputs(listing["out"], save_model, overwrite)
     bags = dm.read(data, **reading)
     (rows,) = (~bags.labelled).nonzero()
     if len(rows) == 0:
         raise InputError(f"every bag in {data} is labelled, so there is none to rank; `evaluate` measures a model")
-    model = METHODS[method](seed).fit(bags)
-    write_ranking(model, bags[rows], subset(model.lazy_scores(), rows), out, top)
-    say(f"Ranked the labels of {len(rows):,} bags into {out}")
+    model = _fit(bags, method, seed)
+    _list(model, bags[rows], model.lazy_fitted_scores(rows), **listing)
+    if save_model:
+        _save(model, save_model, overwrite)
 
 
 @click.command()
 @click.argument("data")
+@click.option("--out", required=True, metavar="MODEL", help="A folder for the model.")
 @method
-@click.option("--folds", type=click.IntRange(2), show_default="10", help="Stratified folds of the labelled bags.")
 @options.seed
-@options.as_json
+@options.overwrite("model")
 @options.reads_data
 @options.runs_on_dask
-def evaluate(data: str, method: str, folds: int | None, seed: int, as_json: bool, reading: dict[str, Any]) -> None:
-    """Cross-validate on the labelled bags of DATA."""
-    bags = dm.read(data, **reading)
-    result = dm.evaluate(METHODS[method](seed), bags, folds, seed)
-    mean, std = result.mean, result.std
-    if as_json:
-        metrics = {
-            name: {"mean": mean[name], "std": std[name], "folds": values.tolist()}
-            for name, values in result.per_fold.items()
-        }
-        print_json({method: {**metrics, "seconds": result.seconds}})
-        return
-    say(f"{len(result.per_fold['coverage'])} folds of {bags.labelled.sum():,} labelled bags, mean ± s.d.\n")
-    rows = [(title, f"{mean[name]:.3f} ± {std[name]:.3f}") for name, title in METRIC_TITLES.items()]
-    print_table([("", method), *rows, ("seconds", f"{result.seconds:.1f}")])
+def fit(data: str, out: str, method: str, seed: int, overwrite: bool, reading: dict[str, Any]) -> None:
+    """Fit a model on DATA and save it."""
+    _check_outputs(None, out, overwrite)
+    _save(_fit(dm.read(data, **reading), method, seed), out, overwrite)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("data")
+@lists_results
+@options.overwrite("ranking")
+@options.reads_data
+@options.runs_on_dask
+def predict(model: str, data: str, listing: dict[str, Any], overwrite: bool, reading: dict[str, Any]) -> None:
+    """Rank the labels of every bag in DATA with a saved MODEL."""
+    _check_outputs(listing["out"], None, overwrite)
+    loaded = dm.load(model)
+    bags = dm.read(data, **{**reading, "empty": reading["empty"] or "unlabelled"})  # its labels aren't used
+    _list(loaded, bags, loaded.lazy_scores(bags), **listing)
+
+
+def _check_outputs(ranking: str | None, model: str | None, overwrite: bool) -> None:
+    from daskmiml.formats.output import check_ranking_file
+    from daskmiml.storage.folders import check_destination
+
+    if ranking:
+        check_ranking_file(ranking, overwrite=overwrite)
+    if model:
+        check_destination(model, "model", overwrite=overwrite)
+
+
+def _fit(bags: "Bags", method: str, seed: int) -> "Ranker":
+    model = METHODS[method](seed).fit(bags)
+    say(f"Fitted on {bags.summary()}")
+    say(f"Chose {model.summary()}")
+    return model
+
+
+def _list(
+    model: "Ranker", bags: "Bags", scores: "Array", out: str, top: int, per_label: int | None, key_instance: bool
+) -> None:
+    from daskmiml.ranking.listing import write_ranking
+
+    write_ranking(model, bags, scores, out, per_label or top, per_label=bool(per_label), with_keys=key_instance)
+    say(f"Ranked the labels of {counted(len(bags), 'bag')} into {out}")
+
+
+def _save(model: "Ranker", path: str, overwrite: bool) -> None:
+    say(f"Saved the model ({model.save(path, overwrite=overwrite) / 1e6:,.1f} MB) in {path}")

@@ -89,6 +89,27 @@ class Labels:
         known = self.labelled.sum() - np.bincount(self.unknown.indices, minlength=self.shape[1])
         return (self.counts() / np.maximum(known, 1)).astype(np.float32)
 
+    def targets(self) -> np.ndarray:
+        """Dense values to learn from, zero for unlabelled bags. An unknown cell says nothing, the rest more."""
+        targets = self.positive.astype(np.float32).toarray()
+        if self.unknown.nnz:
+            frequencies, n_unknown = self.frequencies(), np.bincount(self.unknown.indices, minlength=self.shape[1])
+            emphasis = np.float32(self.labelled.sum() / np.maximum(self.labelled.sum() - n_unknown, 1))
+            gaps = (targets - frequencies) * emphasis
+            gaps[self.unknown.nonzero()] = 0
+            targets = (frequencies + gaps) * self.labelled[:, None]
+        return targets
+
+    def rare_first(self, rng: np.random.Generator) -> np.ndarray:
+        """The labelled rows in a random order that favours rare labels, so that a head of it covers them all."""
+        sizes = np.diff(self.positive.indptr)
+        rarest = np.full(len(self), np.count_nonzero(self.labelled & (sizes == 0)))
+        rarest[sizes > 0] = np.minimum.reduceat(
+            self.counts()[self.positive.indices], self.positive.indptr[:-1][sizes > 0]
+        )
+        rows = np.flatnonzero(self.labelled)
+        return rows[np.argsort(rng.exponential(size=len(rows)) * rarest[rows])]
+
 
 def from_columns(starts: np.ndarray, columns: np.ndarray, n_labels: int) -> sp.csr_array:
     """A boolean matrix from the columns that are true in each row."""

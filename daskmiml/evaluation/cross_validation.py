@@ -12,7 +12,7 @@ from daskmiml.data.bags import Bags
 from daskmiml.data.corpus import Corpus
 from daskmiml.errors import InputError
 from daskmiml.ranking.base import Ranker
-from daskmiml.runtime.arrays import block, natural_blocks, subset
+from daskmiml.runtime.arrays import block, natural_blocks
 from daskmiml.runtime.progress import current_listener
 from daskmiml.runtime.tasks import compute, constant, task
 from daskmiml.scoring.folds import stratified_folds
@@ -65,7 +65,7 @@ def evaluate(
         test = everything[test]
         hidden = np.union1d(np.delete(everything, train), test)
         fitted = clone(model).fit_corpus(corpus, labels.hiding(hidden))
-        scores, calibration = subset(fitted.lazy_scores(), test), constant(fitted.calibration_)
+        scores, calibration = fitted.lazy_fitted_scores(test), constant(fitted.calibration_)
         tasks = [
             task(tally_block, constant(labels.take(test[rows])), block(scores, rows), calibration)
             for rows in natural_blocks(scores)

@@ -5,6 +5,7 @@ from itertools import chain
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -28,6 +29,14 @@ def check_ranking_file(path: str | Path, *, overwrite: bool) -> None:
             return False
 
     check_file(path, "ranking", is_ranking, overwrite=overwrite)
+
+
+def ranking_table(entries: dict[str, np.ndarray], ids: np.ndarray, label_names: list[str]) -> pa.Table:
+    """`entries` has the ranking's columns and any further ones, with bags and labels as numbers."""
+    columns = {"bag_id": pa.array(ids.tolist()).cast(pa.string()).take(entries["bag"]), **entries}
+    columns["label"] = pa.array(label_names, pa.string()).take(entries["label"])
+    del columns["bag"]
+    return pa.table(columns)
 
 
 def write_tables(tables: Iterable[pa.Table], path: str | Path) -> None:

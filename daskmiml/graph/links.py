@@ -9,7 +9,7 @@ from dask.delayed import Delayed
 
 from daskmiml.data.bags import Bags
 from daskmiml.data.corpus import Corpus
-from daskmiml.data.regroup import offsets_within, sum_by_bag
+from daskmiml.data.regroup import merge_by_bag, offsets_within
 from daskmiml.graph.exact import Neighbors
 from daskmiml.graph.neighbors import find_neighbors, with_self
 from daskmiml.graph.space import Space
@@ -104,7 +104,7 @@ def _link(
             task(_link_block, keys, block, own, offsets_within(sources.offsets, block), target_offsets, affinity)
             for block, keys in zip(*found, strict=True)
         ]
-    return sum_by_bag(pieces, rows, sources.offsets)
+    return merge_by_bag(pieces, rows, sources.offsets)
 
 
 def _link_block(

@@ -63,7 +63,7 @@ def step_from(linker: Linker, bags: Bags, state: Array, alpha: float) -> Blocked
     ranges, links = linker.link(bags)
     values, weights = block(state, slice(0, len(state))), constant(linker.weights)
     blocks = [task(_last_step, part, weights, linker.settings.balanced, values, alpha) for part in links]
-    return Blocked(blocks, np.array([0, *(rows.stop for rows in ranges)]), state.shape[1:], np.float32)
+    return Blocked.over(ranges, blocks, state.shape[1])
 
 
 def label_shares(state: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
@@ -87,11 +87,9 @@ def _solve(multiply: Multiply, balanced: bool, walk: Walk) -> np.ndarray:
             inflow = multiply((1 - alpha) * (inflow + alpha * restart))
         return inflow
 
-    restart = np.column_stack([labels.positive.toarray(), labels.labelled]).astype(np.float32)
-    unknown, frequencies = labels.unknown.nonzero(), labels.frequencies()
-    if balanced:
-        restart[unknown] = frequencies[unknown[1]]
-    else:
+    seeds = labels.targets() if balanced else labels.positive.toarray()
+    restart = np.column_stack([seeds, labels.labelled]).astype(np.float32)
+    if not balanced:
         restart /= np.maximum(restart.sum(axis=0), 1)
     inflow = received(restart)
     state = (inflow + alpha * restart)[walk.rows]
@@ -99,8 +97,8 @@ def _solve(multiply: Multiply, balanced: bool, walk: Walk) -> np.ndarray:
         return np.stack([state] * len(walk.corrections))
 
     # Walk again from what the neighbours get wrong: a label counts most where it is a surprise.
-    restart[:, :-1] -= label_shares(inflow, frequencies)
-    restart[~labels.labelled] = restart[unknown] = restart[:, -1] = 0
+    restart[:, :-1] -= label_shares(inflow, labels.frequencies())
+    restart[~labels.labelled] = restart[labels.unknown.nonzero()] = restart[:, -1] = 0
     mended = (received(restart) + alpha * restart)[walk.rows]
     return np.stack([state + np.float32(weight) * mended for weight in walk.corrections])
 

@@ -5,6 +5,13 @@ import numpy as np
 from daskmiml.kernels.jit import kernel
 
 
+def above_zero(scores: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+    """Bend the scores that overshoot zero, so that they stay in order and above the labels that no bag has."""
+    floor = np.float32(1e-3)
+    bent = np.where(scores < floor, floor / (1 + np.abs(floor - scores) / floor), scores)
+    return bent * (frequencies > 0)
+
+
 @kernel
 def rank_measures(truth: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """One-error, coverage, ranking loss and average precision of each row; NaN where it has no label.

@@ -1,58 +1,66 @@
 """What every ranker offers, given a way to learn and a way to score."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from daskmiml.data.bags import Bags, as_bags
+from daskmiml.data.bags import Bags
 from daskmiml.data.corpus import Corpus
-from daskmiml.data.features import match_features
 from daskmiml.data.labels import Empty, Labels
-from daskmiml.errors import InputError
-from daskmiml.runtime.arrays import Array, Mapped
-from daskmiml.scoring import metrics
+from daskmiml.errors import InputError, check_count, some
+from daskmiml.kernels.links import bag_numbers
+from daskmiml.models.base import Model, check_learnable, labelled_bags
+from daskmiml.runtime.arrays import Array, Mapped, Numbers, held_if_small, subset
 from daskmiml.scoring.calibration import Calibration
-from daskmiml.scoring.ordering import fall_back
+from daskmiml.scoring.ordering import fall_back, weigh_instances
 
 
-class Ranker(ClassifierMixin, BaseEstimator, ABC):
-    """A scikit-learn classifier of bags.
+class Explanation(NamedTuple):
+    """Why one bag has its score for one label. Both lists hold (id, value) pairs, the highest first."""
 
-    Wherever bags are asked for, a list of 2-D arrays or a 3-D array will do, and so will a 2-D array, whose
-    rows are bags of one. Subclasses set `scores_` and `calibration_` in `_learn`.
-    """
+    label: str
+    score: float
+    probability: float
+    instances: list[tuple[Any, float]]  # the bag's key instances, with their `instance_scores`
+    bags: list[tuple[str, float]]  # labelled bags, with what each adds to the score
 
-    random_state: Any
-    scores_: Array
+
+class Ranker(Model):
+    """Subclasses set `calibration_` in `_learn`."""
+
     calibration_: Calibration
+    _bags: Bags | None = None  # those given to `fit`; they aren't saved
+    _scores: Array | None = None
 
     def fit(self, X: Any, y: Any = None, *, empty: Empty = None) -> Self:
-        """Learn from bags, labelled and not, and score them all in `scores_`.
+        """Learn from bags, labelled and not.
 
         `y` defaults to the bags' own labels. It and `empty` are as in `Bags.from_arrays`.
         """
-        bags = as_bags(X)
-        if y is not None or empty is not None:
-            bags = bags.with_labels(bags.labels if y is None else y, empty=empty)
+        bags = labelled_bags(X, y, empty)
         return self.fit_corpus(Corpus(bags), bags.labels)
 
     def fit_corpus(self, corpus: Corpus, labels: Labels) -> Self:
         """`fit`, reusing what other folds and models have found out about the same corpus."""
         self._check_parameters()
-        if not labels.labelled.any():
-            raise InputError(f"none of the {len(labels)} bags is labelled; at least one must be")
-        if labels.positive.nnz == 0:
-            raise InputError(f"none of the {labels.labelled.sum()} labelled bags has a label; at least one must")
-        self._learn(corpus, labels, int(check_random_state(self.random_state).randint(2**31 - 1)))
-        self.label_names_ = labels.names
+        check_learnable(labels)
+        self.__dict__.pop("n_features_in_", None)  # a refit that fails mustn't leave half of each model
+        self._learn(corpus, labels, self._seed())
+        self._bags, self._scores = corpus.bags, None
+        self.label_names_, self.feature_names_ = labels.names, corpus.bags.feature_names
         self.n_features_in_ = corpus.bags.n_features
-        self.feature_names_ = corpus.bags.feature_names
         return self
+
+    @property
+    def scores_(self) -> Array:
+        """(n_bags, n_labels) for the bags given to `fit`, computed on first use; a lazy array if it is large."""
+        check_is_fitted(self)
+        if self._scores is None:
+            self._scores = held_if_small(self._score_fitted(None))
+        return self._scores
 
     def decision_function(self, X: Any) -> np.ndarray:
         """(n_bags, n_labels) scores, higher for likelier labels. No bag's scores depend on the others."""
@@ -66,38 +74,81 @@ class Ranker(ClassifierMixin, BaseEstimator, ABC):
         """(n_bags, n_labels) of 0 and 1, by thresholds learned on held-out labelled bags."""
         return np.asarray(Mapped(self.lazy_scores(X), self.calibration_.predict), int)
 
-    def score(self, X: Any, y: Any = None, sample_weight: None = None) -> float:
-        """The average precision of the rankings of the labelled bags."""
-        if sample_weight is not None:
-            raise InputError("score doesn't take sample_weight")
-        bags = as_bags(X)
-        return metrics.average_precision(bags.labels if y is None else y, self.decision_function(bags))
+    def instance_scores(self, X: Any) -> Array:
+        """(n_instances, n_labels): how much each instance carries each label; a lazy array if it is large.
 
-    def lazy_scores(self, X: Any = None) -> Array:
-        """`decision_function`, a block at a time; by default for the bags given to `fit`."""
-        check_is_fitted(self, "calibration_")
-        scores = self.scores_
-        if X is not None:
-            bags = self._as_fitted(X)
-            scores = self._score(bags) if len(bags) else np.empty((0, len(self.label_names_)), np.float32)
+        It is the instance's own evidence for the label, times the probability that its bag has the label.
+        """
+        bags = self._as_fitted(X)
+        scores = subset(self.lazy_scores(bags), bag_numbers(bags.offsets))
+        return held_if_small(Mapped((self.lazy_evidence(bags), scores), weigh_instances, self.calibration_))
+
+    def explain(self, bag: Any, label: str | int, top: int = 5) -> Explanation:
+        """The `top` key instances of one bag for a label, and the labelled bags that contribute most to it.
+
+        `bag` is `bags[i]`, or a 2-D array of its instances. `label` is a name or a column number.
+        """
+        check_count("top", top)
+        bag = self._as_fitted(bag if isinstance(bag, Bags) or np.ndim(bag) != 2 else Bags.from_list([bag]))
+        if len(bag) != 1:
+            raise InputError(f"explain takes one bag, such as bags[0], got {len(bag)}")
+        if isinstance(label, int | np.integer) and 0 <= label < len(self.label_names_):
+            label = self.label_names_[label]
+        if label not in self.label_names_:
+            raise InputError(f"the model has no label {label!r}, only {some(self.label_names_, 8)}")
+        column, scores = self.label_names_.index(str(label)), self.decision_function(bag)
+        carried = weigh_instances(np.asarray(self.lazy_evidence(bag)), scores, self.calibration_)[:, column]
+        keys = np.argsort(-carried, kind="stable")[:top]
+        helpers = sorted(self._contributions(bag, column).items(), key=lambda pair: -pair[1])
+        return Explanation(
+            str(label),
+            float(scores[0, column]),
+            float(self.calibration_.probabilities(scores)[0, column]),
+            list(zip(bag.instance_id_column[keys].tolist(), carried[keys].tolist(), strict=True)),
+            [pair for pair in helpers[:top] if pair[1] > 0],
+        )
+
+    def summary(self) -> str:
+        """What the fit chose, in a line."""
+        return "nothing: the method has fixed settings"
+
+    def lazy_scores(self, X: Any) -> Array:
+        """`decision_function`, a block at a time."""
+        bags = self._as_fitted(X)
+        return self._for_ranking(self._score(bags) if len(bags) else self._nothing())
+
+    def lazy_fitted_scores(self, rows: np.ndarray) -> Array:
+        """Those rows of `scores_`, a block at a time, with the bags that nothing reaches ranked by frequency."""
+        return self._for_ranking(self._score_fitted(rows) if len(rows) else self._nothing())
+
+    def lazy_evidence(self, X: Any) -> Array:
+        """Each instance's non-negative evidence for each label, regardless of its bag, a block at a time."""
+        bags = self._as_fitted(X)
+        return self._evidence(bags) if len(bags) else self._nothing()
+
+    def _for_ranking(self, scores: Array) -> Array:
         return Mapped(scores, fall_back, self.calibration_.frequencies)
 
-    @property
-    def classes_(self) -> np.ndarray:
-        """0 and 1 for each label. scikit-learn's scorers would take one or two label numbers for binary classes."""
-        return np.tile([0, 1], (len(self.label_names_), 1))
+    def _nothing(self) -> np.ndarray:
+        return np.empty((0, len(self.label_names_)), np.float32)
 
-    def _as_fitted(self, X: Any) -> Bags:
-        bags = as_bags(X)
-        instances = match_features(bags.instances, bags.feature_names, self.n_features_in_, self.feature_names_)
-        return replace(bags, instances=instances, feature_names=self.feature_names_)
+    def _fitted_bags(self, rows: np.ndarray | None) -> Bags:
+        if self._bags is None:
+            raise AttributeError("a loaded model doesn't have the bags it was fitted on; use decision_function")
+        return self._bags if rows is None else self._bags[rows]
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        tags.target_tags.multi_output, tags.target_tags.required = True, False
-        tags.input_tags.three_d_array = True
-        return tags
+    def _score_fitted(self, rows: np.ndarray | None) -> Array:
+        return self._score(self._fitted_bags(rows))
+
+    def _evidence(self, bags: Bags) -> Array:
+        """By default an instance is scored as a bag of one."""
+        n = len(bags.instances)
+        alone = replace(bags, offsets=np.arange(n + 1), labels=Labels.none(n), id_column=Numbers(n))
+        return Mapped(self._for_ranking(self._score(alone)), self.calibration_.probabilities)
+
+    def _contributions(self, bag: Bags, label: int) -> dict[str, float]:
+        """What labelled bags, by id, add to one bag's score."""
+        return {}
 
     @abstractmethod
     def _check_parameters(self) -> None: ...

@@ -7,31 +7,32 @@ import numpy as np
 import pyarrow as pa
 
 from daskmiml.data.bags import Bags
-from daskmiml.formats.output import write_tables
+from daskmiml.formats.output import ranking_table, write_tables
 from daskmiml.ranking.base import Ranker
 from daskmiml.runtime.arrays import Array, block, natural_blocks
-from daskmiml.runtime.tasks import compute_in_order, constant, task
-from daskmiml.scoring.ordering import top_labels
+from daskmiml.runtime.tasks import compute_in_order, share, task
+from daskmiml.scoring.keys import key_instances
+from daskmiml.scoring.ordering import Ranked, best_of, top_bags, top_labels
 
 
-def write_ranking(model: Ranker, bags: Bags, scores: Array, path: str | Path, top: int) -> None:
-    """List the `top` labels of each of `bags`, and any others that are predicted."""
-    write_tables(_tables(model, bags, scores, top), path)
+def write_ranking(
+    model: Ranker, bags: Bags, scores: Array, path: str | Path, top: int, *, per_label: bool, with_keys: bool
+) -> None:
+    """List each bag's `top` labels and any others that are predicted or, `per_label`, each label's `top` bags."""
+    blocks = natural_blocks(scores)
+    calibration, pick = share(model.calibration_, len(blocks)), top_bags if per_label else top_labels
+    tasks = [task(pick, block(scores, rows), rows.start, calibration, top) for rows in blocks]
+    found: Iterator[Ranked] = compute_in_order(tasks, "Scoring")
+    if per_label:
+        found = iter([best_of(found, top)])
+    write_tables((_table(model, bags, ranked, with_keys) for ranked in found), path)
 
 
-def _tables(model: Ranker, bags: Bags, scores: Array, top: int) -> Iterator[pa.Table]:
-    calibration, names = constant(model.calibration_), pa.array(model.label_names_, pa.string())
-    tasks = [
-        task(tuple, [task(top_labels, block(scores, rows), calibration, top), block(bags.id_column, rows)])
-        for rows in natural_blocks(scores)
-    ]
-    for ranked, ids in compute_in_order(tasks, "Writing"):
-        columns = {
-            "bag_id": pa.array(ids.tolist()).cast(pa.string()).take(ranked.bag),
-            "rank": ranked.rank.astype(np.int32),
-            "label": names.take(ranked.label),
-            "score": ranked.score,
-            "predicted": ranked.predicted,
-            "probability": ranked.probability,
-        }
-        yield pa.table(columns)
+def _table(model: Ranker, bags: Bags, ranked: Ranked, with_keys: bool) -> pa.Table:
+    rows, places = np.unique(ranked.bag, return_inverse=True)
+    table = ranking_table(ranked._replace(bag=places)._asdict(), bags.id_column[rows], model.label_names_)
+    if with_keys:
+        listed = bags[rows]
+        keys = np.asarray(key_instances(model.lazy_evidence(listed), listed.offsets))[places, ranked.label]
+        table = table.append_column("key_instance", pa.array(listed.instance_id_column[keys].tolist()))
+    return table

@@ -8,17 +8,15 @@ from daskmiml.data.bags import Bags
 from daskmiml.data.corpus import Corpus
 from daskmiml.data.labels import Labels
 from daskmiml.errors import InputError, check_between, check_choice, check_count
-from daskmiml.graph.links import GraphSettings, build_graph
+from daskmiml.graph.links import GraphSettings
 from daskmiml.graph.neighbors import SEARCHES
-from daskmiml.graph.scores import label_factors, state_scores
-from daskmiml.graph.walk import Walk, run_walks, step_from
+from daskmiml.graph.walker import Walker, held_out_scores, label_factors
 from daskmiml.kernels.scaling import SCALINGS
 from daskmiml.ranking.base import Ranker
-from daskmiml.ranking.tuning import HELD_OUT_BAGS, Options, choose, held_out_scores
-from daskmiml.runtime.arrays import Array, Mapped
+from daskmiml.ranking.tuning import Options, choose
+from daskmiml.runtime.arrays import Array
 from daskmiml.scoring.calibration import calibrate
-from daskmiml.scoring.folds import held_out_parts
-from daskmiml.scoring.ordering import fall_back
+from daskmiml.scoring.folds import held_out_parts, held_out_size
 
 AUTO: dict[str, tuple[Any, ...]] = {
     "scaling": ("standard-cosine", "cosine", "standard"),
@@ -70,6 +68,8 @@ class MarkovMIML(Ranker):
     ['sky', 'sea']
     """
 
+    _stored = ("_walker",)
+
     def __init__(
         self,
         n_neighbors: int | None = 100,
@@ -99,6 +99,10 @@ class MarkovMIML(Ranker):
         preset: dict[str, Any] = {"sigma": 0.2, "alpha": 0.95, "scaling": "unit", "label_weighting": 1.0}
         return cls(**{**preset, "walk": "paper", **overrides})
 
+    def summary(self) -> str:
+        weighting = f"label weighting {self.label_weighting_:g}, correction {self.correction_:g}"
+        return f"{self.scaling_} scaling, σ {self.sigma_:.3g}, α {self.alpha_:g}, {weighting}"
+
     def _check_parameters(self) -> None:
         if self.n_neighbors is not None:
             check_count("n_neighbors", self.n_neighbors)
@@ -126,28 +130,23 @@ class MarkovMIML(Ranker):
 
     def _learn(self, corpus: Corpus, labels: Labels, seed: int) -> None:
         settings = choose(corpus, labels, self._options(), seed)
-        graph = corpus.once(build_graph, settings.graph)
-        self.scaling_, balanced = settings.graph.scaling, settings.graph.balanced
-        _, self.alpha_, self.correction_, self.label_weighting_ = settings
-        self.sigma_ = settings.graph.sigma or graph.linker.affinity.usual_sigma()
-        self._linker = graph.linker
-        self._state = run_walks(graph, [Walk(labels, self.alpha_, (self.correction_,))], "Spreading labels")[0][0]
-        frequencies = labels.frequencies()
-        self.scores_ = state_scores(self._state, frequencies, self.label_weighting_, balanced)
+        self._walker = walker = Walker.fit(corpus, labels, settings)
+        graph, self.alpha_, self.correction_, self.label_weighting_ = settings
+        self.scaling_, self.sigma_ = graph.scaling, graph.sigma or walker.linker.affinity.usual_sigma()
 
-        parts = held_out_parts(labels, HELD_OUT_BAGS, seed)
-        truth = held_out = np.empty((0, len(frequencies)))
+        parts = held_out_parts(labels, held_out_size(labels), seed)
+        truth = held_out = np.empty((0, labels.shape[1]))
         if parts:
             truth = labels[np.concatenate(parts)]
-            held_out = fall_back(
-                held_out_scores(corpus, labels, parts, [settings], "Learning thresholds")[0], frequencies
-            )
-        unweighted = label_factors(frequencies, 0, balanced) / label_factors(
-            frequencies, self.label_weighting_, balanced
-        )
-        self.calibration_ = calibrate(truth, held_out, frequencies, unweighted, as_shares=not balanced)
+            (held_out,) = held_out_scores(corpus, labels, parts, [settings], "Learning thresholds")
+        unweighted = label_factors(walker.frequencies, settings._replace(label_weighting=0)) / walker.factors
+        self.calibration_ = calibrate(truth, held_out, walker.frequencies, unweighted, as_shares=not graph.balanced)
 
     def _score(self, bags: Bags) -> Array:
-        state = step_from(self._linker, bags, self._state, self.alpha_)
-        finish = self.calibration_.frequencies, self.label_weighting_, self._linker.settings.balanced
-        return Mapped(state, state_scores, *finish)
+        return self._walker.score(bags)
+
+    def _score_fitted(self, rows: np.ndarray | None) -> Array:
+        return self._walker.fitted_scores(rows)
+
+    def _contributions(self, bag: Bags, label: int) -> dict[str, float]:
+        return self._walker.contributions(bag, label)

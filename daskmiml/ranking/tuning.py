@@ -8,22 +8,13 @@ import numpy as np
 
 from daskmiml.data.corpus import Corpus
 from daskmiml.data.labels import Labels
-from daskmiml.graph.links import GraphSettings, build_graph
-from daskmiml.graph.scores import state_scores
-from daskmiml.graph.walk import Walk, run_walks
-from daskmiml.scoring.folds import held_out_parts
+from daskmiml.graph.links import GraphSettings
+from daskmiml.graph.walker import Settings, held_out_scores
+from daskmiml.scoring.folds import held_out_parts, held_out_size
 from daskmiml.scoring.validation import bag_quality, clear_gain
 
-HELD_OUT_BAGS = 1500
 TRIAL_INSTANCES = 100_000  # a larger corpus is sampled, down to half of this
 TRIAL_VALUES = 12_000_000
-
-
-class Settings(NamedTuple):
-    graph: GraphSettings
-    alpha: float
-    correction: float
-    label_weighting: float
 
 
 class Options(NamedTuple):
@@ -45,7 +36,7 @@ def choose(corpus: Corpus, labels: Labels, options: Options, seed: int) -> Setti
         return best
     trial, rows = corpus.once(trial_corpus) or (corpus, slice(None))
     labels = labels.take(rows)
-    parts = held_out_parts(labels, HELD_OUT_BAGS, seed)
+    parts = held_out_parts(labels, held_out_size(labels), seed)
     if not parts:
         return best
     truth = labels[np.concatenate(parts)]
@@ -66,23 +57,6 @@ def choose(corpus: Corpus, labels: Labels, options: Options, seed: int) -> Setti
     graphs = [best.graph._replace(sharpness=sharpness) for sharpness in options.sharpness]
     best = winner([each for graph in graphs for each in variants(graph, best.alpha)])
     return winner([each for alpha in options.alpha for each in variants(best.graph, alpha)])
-
-
-def held_out_scores(
-    corpus: Corpus, labels: Labels, parts: list[np.ndarray], variants: list[Settings], stage: str
-) -> list[np.ndarray]:
-    """Each variant's scores for the bags in `parts`, each part hidden in turn. They share a graph and α."""
-    graph, alpha = variants[0].graph, variants[0].alpha
-    corrections = tuple({each.correction for each in variants})
-    walks = [Walk(labels.hiding(rows), alpha, corrections, rows) for rows in parts]
-    states = run_walks(corpus.once(build_graph, graph), walks, stage)
-    folds = [(state, walk.labels.frequencies()) for state, walk in zip(states, walks, strict=True)]
-
-    def scores(variant: Settings) -> np.ndarray:
-        place, finish = corrections.index(variant.correction), (variant.label_weighting, graph.balanced)
-        return np.concatenate([state_scores(state[place], frequencies, *finish) for state, frequencies in folds])
-
-    return [scores(variant) for variant in variants]
 
 
 def trial_corpus(corpus: Corpus) -> tuple[Corpus, np.ndarray] | None:

@@ -12,6 +12,7 @@ from daskmiml.runtime.blocks import BLOCK_BYTES, between, cut
 from daskmiml.runtime.tasks import compute, constant, task
 
 Rows = slice | np.ndarray  # a range with both ends given, or row numbers
+SMALL_BYTES = 256_000_000
 TEXT = np.dtypes.StringDType()
 
 
@@ -65,6 +66,10 @@ def row_bytes(array: Array) -> int:
 
 def block(array: Array, rows: Rows) -> Delayed:
     return array.block(rows) if isinstance(array, LazyArray) else constant(array[rows])
+
+
+def held_if_small(array: Array) -> Array:
+    return np.asarray(array) if len(array) * row_bytes(array) <= SMALL_BYTES else array
 
 
 def natural_blocks(array: Array) -> list[slice]:
@@ -123,18 +128,18 @@ class Subset(LazyArray):
 
 
 class Mapped(LazyArray):
-    """`function(block, *args)` of another array, which must treat each row on its own."""
+    """`function(*blocks, *args)` of the same rows of one or more arrays. It must treat each row on its own."""
 
-    def __init__(self, source: Array, function: Callable[..., np.ndarray], *args: Any) -> None:
-        self.source, self.function, self.args = source, function, args
-        empty = function(np.empty((0, *source.shape[1:]), source.dtype), *args)
-        self.shape, self.dtype = (len(source), *empty.shape[1:]), empty.dtype
+    def __init__(self, sources: Array | tuple[Array, ...], function: Callable[..., np.ndarray], *args: Any) -> None:
+        self.sources, self.function, self.args = sources if isinstance(sources, tuple) else (sources,), function, args
+        empty = function(*(np.empty((0, *source.shape[1:]), source.dtype) for source in self.sources), *args)
+        self.shape, self.dtype = (len(self.sources[0]), *empty.shape[1:]), empty.dtype
 
     def block(self, rows: Rows) -> Delayed:
-        return task(self.function, block(self.source, rows), *map(constant, self.args))
+        return task(self.function, *(block(source, rows) for source in self.sources), *map(constant, self.args))
 
     def _natural_blocks(self) -> list[slice]:
-        return natural_blocks(self.source)
+        return natural_blocks(self.sources[0])
 
 
 class Blocked(LazyArray):
@@ -144,7 +149,16 @@ class Blocked(LazyArray):
         self.blocks, self.edges = blocks, edges
         self.shape, self.dtype = (int(edges[-1]), *row_shape), np.dtype(dtype)
 
+    @classmethod
+    def over(cls, ranges: Sequence[slice], blocks: Sequence[Delayed], width: int, dtype: Any = np.float32) -> "Blocked":
+        """Matrices for ranges of rows that follow one another."""
+        return cls(blocks, np.array([0, *(rows.stop for rows in ranges)]), (width,), dtype)
+
     def block(self, rows: Rows) -> Delayed:
+        if isinstance(rows, slice):
+            b = int(np.searchsorted(self.edges, rows.start))
+            if self.edges[b : b + 2].tolist() == [rows.start, rows.stop]:
+                return self.blocks[b]
         numbers = row_numbers(rows)
         if len(numbers) == 0:
             return constant(np.empty((0, *self.shape[1:]), self.dtype))

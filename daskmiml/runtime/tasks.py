@@ -30,6 +30,11 @@ def constant(value: Any) -> Delayed:
     return delayed(value, name=f"constant-{uuid.uuid4().hex}", traverse=False)
 
 
+def share(value: Any, n_tasks: int) -> Delayed:
+    """A constant that is sent now, so that many tasks can use it however they are submitted."""
+    return keep([constant(value)])[0] if n_tasks > 1 and active_client() else constant(value)
+
+
 def active_client() -> "Client | None":
     if "distributed" not in sys.modules:  # then there is none, and importing it is slow
         return None
@@ -59,7 +64,7 @@ def compute(tasks: Sequence[Delayed], stage: str | None = None) -> list[Any]:
         return list(dask.compute(*tasks))
 
 
-def keep(tasks: Sequence[Delayed], stage: str | None = None) -> list[Delayed]:
+def keep(tasks: Sequence[Delayed], stage: str | None = None) -> list[Any]:
     """Run tasks and leave their results where they are, for later tasks. A lost one is computed again."""
     client = active_client()
     if client is None:

@@ -9,6 +9,7 @@ from daskmiml.errors import InputError, check_count
 from daskmiml.kernels.ranks import deal
 
 HELD_OUT_FOLDS = 5
+HELD_OUT_BAGS, HELD_OUT_CELLS = 1600, 1_000_000
 
 
 def stratified_folds(labels: Any, n_folds: int = 10, random_state: Any = 0) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -26,6 +27,11 @@ def stratified_folds(labels: Any, n_folds: int = 10, random_state: Any = 0) -> l
         raise InputError(f"{n_folds} folds need as many labelled bags, but there are {labels.labelled.sum()}")
     everything = np.arange(len(labels))
     return [(np.delete(everything, test), test) for test in _tests(labels, n_folds, random_state)]
+
+
+def held_out_size(labels: Labels) -> int:
+    """How many held-out bags are enough to choose settings and to calibrate."""
+    return min(HELD_OUT_BAGS, HELD_OUT_CELLS // labels.shape[1] + 200)
 
 
 def held_out_parts(labels: Labels, enough: int, random_state: Any) -> list[np.ndarray]:

@@ -1,5 +1,7 @@
 """Put each bag's labels in order."""
 
+from collections.abc import Iterable
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +25,12 @@ def fall_back(scores: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
     return np.where(scores.any(axis=1, keepdims=True), scores, np.float32(1e-30) * frequencies)
 
 
-def top_labels(scores: np.ndarray, calibration: Calibration, top: int) -> Ranked:
+def weigh_instances(evidence: np.ndarray, bag_scores: np.ndarray, calibration: Calibration) -> np.ndarray:
+    """An instance can carry only what its bag has. The floor keeps instances in order where the bag lacks it."""
+    return evidence * np.maximum(calibration.probabilities(bag_scores), np.float32(0.01))
+
+
+def top_labels(scores: np.ndarray, first_bag: int, calibration: Calibration, top: int) -> Ranked:
     """Each bag's `top` labels and any others that are predicted. Of equal scores the commoner label leads."""
     by_frequency = np.argsort(-calibration.frequencies, kind="stable")
     order = by_frequency[np.argsort(-scores[:, by_frequency], axis=1, kind="stable")]
@@ -31,4 +38,26 @@ def top_labels(scores: np.ndarray, calibration: Calibration, top: int) -> Ranked
     predicted = np.take_along_axis(chances >= calibration.thresholds, order, axis=1)
     bag, place = np.nonzero(predicted | (np.arange(scores.shape[1]) < top))
     label = order[bag, place]
-    return Ranked(bag, place + 1, label, scores[bag, label], predicted[bag, place], chances[bag, label])
+    return Ranked(first_bag + bag, place + 1, label, scores[bag, label], predicted[bag, place], chances[bag, label])
+
+
+def top_bags(scores: np.ndarray, first_bag: int, calibration: Calibration, top: int) -> Ranked:
+    """Each label's `top` bags. Of equal scores the earlier bag leads."""
+    order = np.argsort(-scores.T, axis=1, kind="stable")[:, :top]
+    (label, place), bag = np.indices(order.shape).reshape(2, -1), order.ravel()
+    chances = calibration.probabilities(scores)[bag, label]
+    return Ranked(
+        first_bag + bag, place + 1, label, scores[bag, label], chances >= calibration.thresholds[label], chances
+    )
+
+
+def best_of(parts: Iterable[Ranked], top: int) -> Ranked:
+    """Merge the `top_bags` of several blocks."""
+
+    def merge(a: Ranked, b: Ranked) -> Ranked:
+        both = Ranked(*map(np.concatenate, zip(a, b, strict=True)))
+        order = np.lexsort((both.bag, -both.score, both.label))
+        ranks = np.arange(len(order)) - np.searchsorted(both.label[order], both.label[order]) + 1
+        return Ranked(*(field[order[ranks <= top]] for field in both))._replace(rank=ranks[ranks <= top])
+
+    return reduce(merge, parts)

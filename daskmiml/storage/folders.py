@@ -98,9 +98,10 @@ class Writer:
         self.arrays[name] = StoredArray.create(f"{self.location}/{path}", shape, dtype, compress=compress)
         return self.arrays[name]
 
-    def add(self, name: str, values: Array, stage: str | None = None) -> None:
-        first = np.asarray(values[: max(CHUNK_BYTES // 16 // row_bytes(values), 1)])
-        compress = first.dtype.kind != "f" or 2 * int(np.count_nonzero(first)) < first.size
+    def add(self, name: str, values: Array, stage: str | None = None, *, compress: bool | None = None) -> None:
+        if compress is None:
+            first = np.asarray(values[: max(CHUNK_BYTES // 16 // row_bytes(values), 1)])
+            compress = first.dtype.kind != "f" or 2 * int(np.count_nonzero(first)) < first.size
         stored = self.create(name, values.shape, values.dtype, compress=compress)
         if isinstance(values, np.ndarray):
             stored.write(values, 0)

@@ -1,0 +1,1 @@
+"""The Dask stages of landmark bag embeddings, and of the ridge heads on them."""

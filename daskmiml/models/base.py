@@ -1,0 +1,100 @@
+"""The base of every estimator."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from daskmiml.data.bags import Bags, as_bags
+from daskmiml.data.features import match_features
+from daskmiml.data.labels import Empty, Labels
+from daskmiml.errors import InputError
+from daskmiml.models import saving
+from daskmiml.scoring import metrics
+
+
+class Model(ClassifierMixin, BaseEstimator, ABC):
+    """A scikit-learn classifier of bags.
+
+    Wherever bags are asked for, a list of 2-D arrays or a 3-D array will do, and so will a 2-D array, whose
+    rows are bags of one.
+    """
+
+    _stored: ClassVar[tuple[str, ...]]  # the private attributes that are saved, beside the public fitted ones
+    random_state: Any
+    label_names_: list[str]
+    n_features_in_: int
+    feature_names_: list[str] | None
+
+    @abstractmethod
+    def decision_function(self, X: Any) -> np.ndarray: ...
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The average precision of the rankings of the labelled bags."""
+        bags = as_bags(X)
+        return metrics.average_precision(bags.labels if y is None else y, self.decision_function(bags))
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> int:
+        """Write a folder for `daskmiml.load`, and return its size in bytes. `overwrite` replaces only a model."""
+        check_is_fitted(self)
+        return saving.save(self, path, overwrite=overwrite)
+
+    def stored_fields(self) -> dict[str, Any]:
+        parameters = self.get_params()
+        if not isinstance(parameters["random_state"], Integral):
+            parameters["random_state"] = None
+        fitted = {name: value for name, value in vars(self).items() if name.endswith("_") or name in self._stored}
+        return {"parameters": parameters, "fitted": fitted}
+
+    @classmethod
+    def from_stored(cls, parameters: dict[str, Any], fitted: dict[str, Any]) -> Self:
+        model = cls(**parameters)
+        model.__dict__.update(fitted)
+        return model
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """0 and 1 for each label. scikit-learn's scorers would take one or two label numbers for binary classes."""
+        return np.tile([0, 1], (len(self.label_names_), 1))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "n_features_in_" in vars(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        tags.target_tags.multi_output, tags.target_tags.required = True, False
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def _seed(self) -> int:
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _as_fitted(self, X: Any) -> Bags:
+        check_is_fitted(self)
+        bags = as_bags(X)
+        instances = match_features(bags.instances, bags.feature_names, self.n_features_in_, self.feature_names_)
+        return (
+            bags
+            if instances is bags.instances
+            else replace(bags, instances=instances, feature_names=self.feature_names_)
+        )
+
+
+def labelled_bags(X: Any, y: Any, empty: Empty) -> Bags:
+    """The arguments of `fit` as one object."""
+    bags = as_bags(X)
+    return bags if y is None and empty is None else bags.with_labels(bags.labels if y is None else y, empty=empty)
+
+
+def check_learnable(labels: Labels) -> None:
+    if not labels.labelled.any():
+        raise InputError(f"none of the {len(labels)} bags is labelled; at least one must be")
+    if labels.positive.nnz == 0:
+        raise InputError(f"none of the {labels.labelled.sum()} labelled bags has a label; at least one must")

@@ -1,0 +1,44 @@
+"""Saved models. The names and fields of the types listed here are the stored format."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from daskmiml.storage.folders import Folder, filesystem, writing
+from daskmiml.storage.trees import get_tree, put_tree
+
+KIND = "model"
+HOMES = {
+    "data.bags": ["Bags"],
+    "data.labels": ["Labels"],
+    "embedding.ensemble": ["Ensemble", "Member", "Witness"],
+    "graph.links": ["GraphSettings", "Linker"],
+    "graph.space": ["Space"],
+    "graph.walker": ["Walker"],
+    "kernels.gaussian": ["Landmarks"],
+    "kernels.links": ["Gaussian"],
+    "kernels.pooling": ["Pool", "View"],
+    "kernels.ridge": ["Head"],
+    "kernels.scaling": ["Scaling"],
+    "ranking.auto": ["AutoMIML"],
+    "ranking.markov": ["MarkovMIML"],
+    "scoring.calibration": ["Calibration"],
+}
+
+
+def save(model: Any, path: str | Path, *, overwrite: bool = False) -> int:
+    with writing(path, KIND, overwrite=overwrite) as writer:
+        put_tree(writer, model)
+    return int(filesystem(writer.location).du(writer.location))
+
+
+def load(path: str | Path) -> Any:
+    """Open a model that `save` wrote. It needs no other file, and nothing in it is run as code."""
+    return get_tree(Folder(path, KIND), find_type)
+
+
+def find_type(name: str) -> Any:
+    for home, names in HOMES.items():
+        if name in names:
+            return getattr(import_module(f"daskmiml.{home}"), name)
+    raise KeyError(name)

@@ -1,0 +1,131 @@
+import dask
+import numpy as np
+import pytest
+from conftest import as_list, block_rows, topical_bags
+from distributed import Client
+from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
+from scipy.stats import rankdata
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
+
+import daskmiml as dm
+from daskmiml.embedding.pooled import embed_now, make_pools
+from daskmiml.kernels import ridge
+from daskmiml.kernels.scaling import fit_scaling
+from daskmiml.ranking import auto, members
+from daskmiml.scoring import blending
+
+
+@pytest.fixture
+def many_labelled(monkeypatch):
+    """Take the path of a large corpus: a trial, landmark bags and a sample for the witness."""
+    for name, value in {"TRIAL_BAGS": 40, "LANDMARK_BAGS": 60, "WITNESS_INSTANCES": 200}.items():
+        monkeypatch.setattr(members, name, value)
+
+
+def test_mean_embeddings_give_the_set_kernel_when_every_instance_is_a_landmark():
+    bags, _ = topical_bags(20, largest=9)
+    pools = make_pools(bags.instances, ("none", 3.0, ("mean", "max", "extremes")), 1000)
+    with block_rows(7):
+        means, maxima, extremes = embed_now(bags, pools)
+    affinity = np.exp(-pools[0].view.landmarks.rate * cdist(bags.instances, bags.instances, "sqeuclidean"))
+    kernel = np.add.reduceat(np.add.reduceat(affinity, bags.offsets[:-1]), bags.offsets[:-1], axis=1)
+    np.testing.assert_allclose(
+        means @ means.T, kernel / np.sqrt(np.outer(kernel.diagonal(), kernel.diagonal())), atol=2e-3
+    )
+    np.testing.assert_allclose(maxima, np.maximum.reduceat(affinity, bags.offsets[:-1]), atol=1e-5)
+    np.testing.assert_allclose(extremes, [np.r_[x.mean(0), x.max(0), -x.min(0)] for x in as_list(bags)], atol=1e-5)
+
+
+def test_rank_scaling_follows_the_ranks():
+    rng = np.random.default_rng(0)
+    x = np.column_stack([rng.lognormal(size=500), rng.poisson(0.05, 500)])
+    scaled = fit_scaling("rank", x).apply(x)
+    assert all(np.corrcoef(scaled[:, j], rankdata(x[:, j]))[0, 1] > 0.999 for j in range(2))
+
+
+def test_both_ridge_solvers_match_refitting_without_each_bag():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(40, 5)).astype(np.float32)
+    y = (x[:, :2] + rng.normal(size=(40, 2)) > 0).astype(np.float32)
+    exact = ridge.fit_exact(x, y, 1.0)
+    landmarks, strength, _ = exact.head
+    kernel = np.exp(-landmarks.rate * cdist(x, x, "sqeuclidean")) + 1
+    oracle = KernelRidge(alpha=strength, kernel="precomputed")
+    equations = sum(ridge.normal_equations(x[rows], y[rows], landmarks) for rows in (slice(15), slice(15, None)))
+    for fit in (exact, ridge.fit_from_equations(equations, landmarks, strength, x, y)):
+        np.testing.assert_allclose(fit.held_out, cross_val_predict(oracle, kernel, y, cv=LeaveOneOut()), atol=2e-3)
+        np.testing.assert_allclose(fit.head.scores(x), oracle.fit(kernel, y).predict(kernel), atol=2e-3)
+    np.testing.assert_allclose(exact.head.influences(x[:1]) @ y, exact.head.scores(x[:1])[0], atol=1e-4)
+
+
+def test_the_blend_is_optimal_and_drops_what_does_not_earn_its_price(monkeypatch):
+    monkeypatch.setattr(blending, "SHRINKAGE", 1e-6)
+    rng = np.random.default_rng(0)
+    truth = rng.integers(2, size=(300, 3)).astype(float)
+    scores = [truth + noise * rng.normal(size=truth.shape) for noise in (0.3, 0.4, 2.0)]
+    best = minimize(
+        lambda w: np.mean((np.tensordot(w, scores, 1) - truth) ** 2),
+        np.full(3, 1 / 3),
+        bounds=[(0, 1)] * 3,
+        constraints={"type": "eq", "fun": lambda w: w.sum() - 1},
+        tol=1e-12,
+    )
+    np.testing.assert_allclose(blending.blend(truth, scores, [1e-9] * 3, 3), best.x, atol=1e-3)
+    assert (blending.blend(truth, scores, [0.1] * 3, 3) > 0).tolist() == [True, True, False]
+
+
+@pytest.mark.usefixtures("many_labelled")
+def test_a_large_fit_depends_on_neither_blocks_nor_workers(cluster, tmp_path):
+    bags, truth = topical_bags(250)
+    expected = dm.AutoMIML(n_landmarks=100).fit(bags).scores_
+    assert dm.metrics.average_precision(truth, expected) > 0.98
+    with block_rows(101), dask.config.set(num_workers=9):
+        np.testing.assert_allclose(dm.AutoMIML(n_landmarks=100).fit(bags).scores_, expected, atol=2e-3)
+    with Client(cluster), block_rows(300):
+        scores = dm.AutoMIML(n_landmarks=100).fit(bags.to_zarr(tmp_path / "store")).scores_
+    np.testing.assert_allclose(scores, expected, atol=2e-3)
+
+
+def test_a_blend_with_the_walk_is_saved_with_its_corpus(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    turn, arm = rng.uniform(1, 4, 3000), rng.integers(2, size=3000)
+    angle = np.pi * (turn + arm)
+    x = turn[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
+    y = np.eye(2)[arm]
+    shown = np.where(np.arange(3000)[:, None] < 120, y, np.nan)
+    monkeypatch.setattr(auto, "blend", lambda truth, scores, *_: np.eye(len(scores))[[0, -1]].mean(axis=0))
+    model = dm.AutoMIML(n_landmarks=50).fit(x, shown)
+    assert list(model.members_.values()) == [0.5, 0.5]
+    assert "walk" in model.summary()
+    assert model.save(tmp_path / "model") > x.nbytes
+    loaded = dm.load(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.decision_function(x[:9]), model.decision_function(x[:9]))
+    assert loaded.explain(x[:1], 0).bags
+    assert not hasattr(loaded, "scores_")
+
+
+def test_a_far_bag_is_ranked_by_frequency_and_harms_no_other():
+    bags, truth = topical_bags()
+    model = dm.AutoMIML().fit([*as_list(bags), np.full((2, 6), 1e6)], np.vstack([bags.labels, [np.nan] * 3]))
+    np.testing.assert_allclose(model.scores_[-1], np.nanmean(bags.labels, axis=0))
+    assert dm.metrics.average_precision(truth, model.scores_[:-1]) > 0.98
+
+
+def test_unknown_cells_are_not_negatives():
+    bags, truth = topical_bags(300, hidden=0)
+    shown = truth.copy()
+    shown[60:, 0] = np.nan
+    new, new_truth = topical_bags(seed=1)
+    assert (dm.AutoMIML().fit(bags, shown).predict(new) == new_truth)[:, 0].mean() > 0.85
+
+
+def test_a_damaged_model_is_refused(tmp_path):
+    dm.AutoMIML().fit(topical_bags(20)[0]).save(tmp_path / "model")
+    chunk = tmp_path / "model" / "packed" / "c" / "0"
+    chunk.write_bytes(chunk.read_bytes()[::-1])
+    with pytest.raises(dm.StoreError, match="packed/c/0 is damaged"):
+        dm.load(tmp_path / "model")
+    with pytest.raises(dm.StoreError, match="is a daskmiml model, not a store"):
+        dm.read(tmp_path / "model")
