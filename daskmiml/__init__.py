@@ -12,6 +12,7 @@ _HOMES = {
     "DaskMIMLError": "daskmiml.errors",
     "InputError": "daskmiml.errors",
     "MarkovMIML": "daskmiml.ranking.markov",
+    "MuPND": "daskmiml.stream.model",
     "StoreError": "daskmiml.errors",
     "evaluate": "daskmiml.evaluation.cross_validation",
     "load": "daskmiml.models.saving",

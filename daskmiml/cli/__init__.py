@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 from daskmiml import __version__
-from daskmiml.cli import data, demo, evaluation, ranking
+from daskmiml.cli import data, demo, evaluation, ranking, stream
 from daskmiml.errors import DaskMIMLError
 
 
@@ -19,7 +19,17 @@ def commands() -> None:
     """Multi-instance multi-label learning on Dask. Try `daskmiml demo`."""
 
 
-for command in (demo.demo, data.ingest, data.info, ranking.rank, ranking.fit, ranking.predict, evaluation.evaluate):
+for command in (
+    demo.demo,
+    data.ingest,
+    data.info,
+    ranking.rank,
+    ranking.fit,
+    ranking.predict,
+    evaluation.evaluate,
+    stream.stream,
+    stream.labels,
+):
     commands.add_command(command)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskmiml.data.instances import as_instances, first_unusable
-from daskmiml.data.labels import Empty, Labels, as_labels, unique_names
+from daskmiml.data.labels import Empty, Labels, as_labels, names_its_labels, unique_names
 from daskmiml.errors import InputError, counted
 from daskmiml.runtime.arrays import TEXT, Array, Numbers, subset
 
@@ -164,8 +164,11 @@ class Bags:
         self, labels: Any, labelled: Any = None, label_names: Sequence[str] | None = None, *, empty: Empty = None
     ) -> "Bags":
         """The same instances with other labels. A bare matrix of the same width keeps the label names."""
-        same_width = not isinstance(labels, Labels) and not hasattr(labels, "columns")
-        if label_names is None and same_width and getattr(labels, "shape", ())[1:] == self.labels.shape[1:]:
+        if (
+            label_names is None
+            and not names_its_labels(labels)
+            and getattr(labels, "shape", ())[1:] == self.labels.shape[1:]
+        ):
             label_names = self.label_names
         return replace(self, labels=as_labels(labels, len(self), labelled, label_names, empty))
 

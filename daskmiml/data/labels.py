@@ -156,6 +156,11 @@ def as_labels(
     return labels
 
 
+def names_its_labels(y: Any) -> bool:
+    """Whether `y` is more than a bare matrix."""
+    return isinstance(y, Labels) or hasattr(y, "columns") or _holds_names(y)
+
+
 def _holds_names(y: Any) -> bool:
     if not isinstance(y, list | tuple) and not (getattr(y, "ndim", 0) == 1 and y.dtype.kind in "OUT"):
         return False

@@ -27,7 +27,7 @@ def make_pools(sample: np.ndarray, recipe: Recipe, n_landmarks: int) -> list[Poo
     scaled = scaling.apply(sample[: 2 * n_landmarks])
     firsts = {row.tobytes(): place for place, row in reversed(list(enumerate(scaled)))}
     view = View(name, scaling, Landmarks.at(scaled[sorted(firsts.values())[:n_landmarks]], sharpness))
-    return [Pool(view, kind, view.whitening() if kind == "mean" else None) for kind in kinds]
+    return [Pool(view, kind, view.landmarks.whitening() if kind == "mean" else None) for kind in kinds]
 
 
 def corpus_pools(corpus: Corpus, recipes: tuple[Recipe, ...], n_landmarks: int) -> list[list[Pool]]:

@@ -11,24 +11,27 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from daskmiml.errors import InputError
+from daskmiml.errors import InputError, some
 from daskmiml.storage.files import check_file, replacing
 
 RANKING_COLUMNS = ["bag_id", "rank", "label", "score", "predicted"]
+NO_LABEL = "(none)"
+LABEL_COLUMNS = ["bag_id", "labels"]
 
 
 def check_ranking_file(path: str | Path, *, overwrite: bool) -> None:
     parquet = _is_parquet(path)
+    check_file(path, "ranking", lambda file: _columns(file, parquet)[:5] == RANKING_COLUMNS, overwrite=overwrite)
 
-    def is_ranking(file: IO[bytes]) -> bool:
-        if not parquet:
-            return file.read(100).replace(b'"', b"").startswith(",".join(RANKING_COLUMNS).encode())
-        try:
-            return bool(pyarrow.parquet.read_schema(file).names[: len(RANKING_COLUMNS)] == RANKING_COLUMNS)
-        except pa.ArrowException:
-            return False
 
-    check_file(path, "ranking", is_ranking, overwrite=overwrite)
+def write_label_file(ids: list[str], names: list[list[str]], path: str | Path, *, overwrite: bool) -> None:
+    """Each bag's label names. `NO_LABEL` tells a bag that has none from an unlabelled one."""
+    parquet = _is_parquet(path)
+    check_file(path, "label file", lambda file: _columns(file, parquet) == LABEL_COLUMNS, overwrite=overwrite)
+    if awkward := {name for row in names for name in row if "|" in name}:
+        raise InputError(f"the label {some(awkward)} can't be written, since '|' separates labels")
+    cells = ["|".join(row) or NO_LABEL for row in names]
+    write_tables([pa.table([pa.array(ids, pa.string()), pa.array(cells, pa.string())], LABEL_COLUMNS)], path)
 
 
 def ranking_table(entries: dict[str, np.ndarray], ids: np.ndarray, label_names: list[str]) -> pa.Table:
@@ -47,6 +50,15 @@ def write_tables(tables: Iterable[pa.Table], path: str | Path) -> None:
     with replacing(path) as file, make(file, first.schema) as writer:
         for table in chain([first], tables):
             writer.write_table(table if parquet else _inert(table))
+
+
+def _columns(file: IO[bytes], parquet: bool) -> list[str]:
+    if not parquet:
+        return file.readline(200).decode(errors="replace").strip().replace('"', "").split(",")
+    try:
+        return list(pyarrow.parquet.read_schema(file).names)
+    except pa.ArrowException:
+        return []
 
 
 def _is_parquet(path: str | Path) -> bool:

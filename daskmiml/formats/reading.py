@@ -12,7 +12,11 @@ from daskmiml.storage.arrays import absolute, is_remote
 READERS = {".npz": "npz", ".mat": "matlab", ".csv": "table", ".parquet": "table"}
 
 
-def read(source: str | Path, *, empty: Empty = None) -> Bags:
+def is_readable(path: Path) -> bool:
+    return path.suffix.lower() in READERS or (path / "zarr.json").exists()
+
+
+def read(source: str | Path, *, labels: None = None, empty: Empty = None) -> Bags:
     """Read a file, or open a store lazily. `empty` is as in `Bags.from_arrays`."""
     path = Path(absolute(source))
     if is_remote(str(source)) or path.is_dir():

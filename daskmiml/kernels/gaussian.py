@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+JITTER = 1e-3
+
 
 class Landmarks(NamedTuple):
     """exp(-rate d²) comes from one product: a row [x, |x|², 1] times `partners`."""
@@ -35,6 +37,11 @@ class Landmarks(NamedTuple):
         exponents = np.matmul(rows, self.partners.T, out=out)
         # The lower bound keeps slow denormal numbers out of later products.
         return np.exp(np.clip(exponents, -40, 0, out=exponents), out=exponents)
+
+    def whitening(self) -> np.ndarray:
+        """Affinities times this have dot products that approximate the affinities between points (Nyström)."""
+        similar = self.among_themselves() + JITTER * np.eye(len(self.partners))
+        return np.linalg.inv(np.linalg.cholesky(similar)).T.astype(np.float32)
 
     def among_themselves(self) -> np.ndarray:
         """In float64, so that it is positive definite with the least of jitter."""

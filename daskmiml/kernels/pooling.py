@@ -20,7 +20,6 @@ from daskmiml.kernels.jit import kernel, plain
 from daskmiml.kernels.scaling import Scaling, lengths, shortened
 
 TILE_ROWS = 256
-JITTER = 1e-3
 
 
 class View(NamedTuple):
@@ -30,11 +29,6 @@ class View(NamedTuple):
 
     def affinities(self, x: np.ndarray) -> np.ndarray:
         return self.landmarks.affinities(self.scaling.apply(x))
-
-    def whitening(self) -> np.ndarray:
-        """Affinities times this have dot products that approximate the affinities between instances (Nyström)."""
-        similar = self.landmarks.among_themselves()
-        return np.linalg.inv(np.linalg.cholesky(similar + JITTER * np.eye(len(similar)))).T.astype(np.float32)
 
 
 class Pool(NamedTuple):

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from daskmiml.kernels.gaussian import JITTER
 from daskmiml.kernels.jit import kernel
-from daskmiml.kernels.pooling import JITTER, View
+from daskmiml.kernels.pooling import View
 
 STRENGTH = 0.5
 TEMPERATURE = 0.35

@@ -4,10 +4,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from daskmiml.storage.folders import Folder, filesystem, writing
+from daskmiml.storage.arrays import absolute
+from daskmiml.storage.folders import Folder, filesystem, read_record, writing
 from daskmiml.storage.trees import get_tree, put_tree
 
-KIND = "model"
+KIND, STATE = "model", "stream state"
 HOMES = {
     "data.bags": ["Bags"],
     "data.labels": ["Labels"],
@@ -15,6 +16,7 @@ HOMES = {
     "graph.links": ["GraphSettings", "Linker"],
     "graph.space": ["Space"],
     "graph.walker": ["Walker"],
+    "kernels.forest": ["Trees"],
     "kernels.gaussian": ["Landmarks"],
     "kernels.links": ["Gaussian"],
     "kernels.pooling": ["Pool", "View"],
@@ -23,6 +25,16 @@ HOMES = {
     "ranking.auto": ["AutoMIML"],
     "ranking.markov": ["MarkovMIML"],
     "scoring.calibration": ["Calibration"],
+    "stream.detector": ["Detector", "ForestSettings"],
+    "stream.features": ["Classifier", "FeatureMap", "MapSettings"],
+    "stream.inputs": ["Taken"],
+    "stream.learner": ["Learner", "Plan"],
+    "stream.model": ["MuPND"],
+    "stream.names": ["Discovery", "Names"],
+    "stream.rows": ["Rows"],
+    "stream.run": ["Checkpoint"],
+    "stream.schedule": ["Schedule"],
+    "stream.scorer": ["Scorer"],
 }
 
 
@@ -33,7 +45,9 @@ def save(model: Any, path: str | Path, *, overwrite: bool = False) -> int:
 
 
 def load(path: str | Path) -> Any:
-    """Open a model that `save` wrote. It needs no other file, and nothing in it is run as code."""
+    """Open a model that `save` wrote, or that of a stream's state folder. Nothing in it is run as code."""
+    if (read_record(absolute(path)) or {}).get("kind") == STATE:
+        return get_tree(Folder(path, STATE), find_type).model
     return get_tree(Folder(path, KIND), find_type)
 
 

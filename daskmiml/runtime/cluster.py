@@ -63,6 +63,10 @@ def run_on(client: Client, tasks: Sequence[Delayed], stage: str | None) -> list[
     return results
 
 
+def gather_from(client: Client, tasks: Sequence[Delayed], stage: str | None) -> list[Any]:
+    return client.gather([futures_of(result)[0] for result in run_on(client, tasks, stage)])
+
+
 class _Feed(ProgressBar):
     """Passes the scheduler's count of finished tasks to a listener."""
 

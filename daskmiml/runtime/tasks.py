@@ -57,9 +57,9 @@ def compute(tasks: Sequence[Delayed], stage: str | None = None) -> list[Any]:
     """Run tasks and bring their results here. A named stage reports its progress."""
     client = active_client()
     if client is not None:
-        from daskmiml.runtime.cluster import run_on
+        from daskmiml.runtime.cluster import gather_from
 
-        return client.gather(client.compute(run_on(client, tasks, stage), optimize_graph=False))
+        return gather_from(client, tasks, stage)
     with _single_threaded_blas(), _progress(stage):
         return list(dask.compute(*tasks))
 

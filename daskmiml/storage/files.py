@@ -1,5 +1,6 @@
 """Write a single file, all or nothing."""
 
+import glob
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -41,6 +42,9 @@ def replacing(path: str | Path) -> Iterator[IO[bytes]]:
         with files.open(partial, "wb") as file:
             yield file
         files.mv(partial, place)
-    finally:
+    except BaseException:
         with suppress(FileNotFoundError):
             files.rm_file(partial)
+        raise
+    for left in files.glob(f"{glob.escape(f'{folder}/.{name}')}.{'[0-9a-f]' * 8}.partial"):  # by killed runs
+        files.rm_file(left)

@@ -1,0 +1,1 @@
+"""MuPND: label a stream, and discover the labels that it lacks."""

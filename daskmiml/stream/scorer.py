@@ -1,0 +1,69 @@
+"""All that scoring a batch needs, in a form that travels to workers and that they never change."""
+
+from typing import NamedTuple
+
+import numpy as np
+from dask.delayed import Delayed
+
+from daskmiml.data.bags import Bags
+from daskmiml.runtime.arrays import block
+from daskmiml.runtime.blocks import between
+from daskmiml.runtime.tasks import task
+from daskmiml.stream.detector import Detector
+from daskmiml.stream.features import Classifier
+
+BLOCK_BAGS, BLOCK_INSTANCES = 1024, 16384
+
+
+class Seen(NamedTuple):
+    points: np.ndarray  # under the newest map
+    scores: np.ndarray
+    estimates: np.ndarray
+    cells: np.ndarray
+
+
+class Scored(NamedTuple):
+    scores: np.ndarray  # of the known labels, then of every topic
+    estimates: np.ndarray  # of the known labels' chances
+    cells: np.ndarray  # each row's nearest landmark
+    novelty: np.ndarray
+
+
+class Scorer(NamedTuple):
+    known: Classifier
+    estimator: Classifier  # ridge regression on the same map: unlike margins, its scores estimate shares
+    found: Classifier | None = None
+    detector: Detector | None = None
+
+    def see(self, instances: np.ndarray, offsets: np.ndarray) -> Seen:
+        points = self.known.map.points(instances, offsets)
+        raw = self.known.map.raw_features(points)
+        scores, estimates, cells = self.known.scores(raw), self.estimator.scores(raw), raw.argmax(axis=1)
+        if self.found is not None:
+            points = self.found.map.points(instances, offsets)
+            scores = np.hstack([scores, self.found.scores(self.found.map.raw_features(points))])
+        return Seen(points, scores, estimates, cells)
+
+
+def score_tasks(scorer: Delayed, bags: Bags) -> Delayed:
+    """A task that gives the bags' `Scored`. Its blocks ignore the threads, so that even the rounding does."""
+    numbers = np.arange(len(bags)) // BLOCK_BAGS + bags.offsets[:-1] // BLOCK_INSTANCES
+    parts = []
+    for rows in between(np.r_[0, np.flatnonzero(np.diff(numbers)) + 1, len(bags)]):
+        offsets = bags.offsets[rows.start : rows.stop + 1]
+        parts.append(task(_score, scorer, block(bags.instances, slice(offsets[0], offsets[-1])), offsets - offsets[0]))
+    return parts[0] if len(parts) == 1 else task(_join, parts)
+
+
+def _score(scorer: Scorer, instances: np.ndarray, offsets: np.ndarray) -> Scored:
+    points, scores, estimates, cells = scorer.see(instances, offsets)
+    if (detector := scorer.detector) is None:
+        return Scored(scores, estimates, cells, np.zeros(len(scores)))
+    # Margins run higher on training rows than on new ones, which would spoil a calibration.
+    return Scored(
+        scores, estimates, cells, detector.novelty(points, scores if detector.familiar is None else estimates)
+    )
+
+
+def _join(parts: list[Scored]) -> Scored:
+    return Scored(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+from distributed import get_task_stream
+from scipy.optimize import LinearConstraint, minimize, minimize_scalar
+
+from daskmiml.kernels import forest, hinge
+from daskmiml.stream.detector import ForestSettings, fit_detector
+from daskmiml.stream.evidence import difference_chance, shift_weights
+from daskmiml.stream.features import Smoother
+
+PENALTIES = hinge.Penalties(1.5, 0.7, 2.0)
+
+
+@pytest.fixture
+def problem():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(25, 4))
+    return x, np.sign(x[:, 0] + rng.normal(size=25)), rng.choice([-1.0, 1.0], (25, 2)), rng.normal(size=(25, 2))
+
+
+def row_losses(scores, signs, other_signs, other_scores):
+    ranking = np.maximum(1 - (signs[:, None] - other_signs) * (scores[:, None] - other_scores), 0).sum(axis=1)
+    return ranking + PENALTIES.hinge * np.maximum(1 - signs * scores, 0)
+
+
+@pytest.mark.parametrize("soft", [False, True])
+def test_weights_match_a_quadratic_programme(problem, soft):
+    x, signs, other_signs, other_scores = problem
+    signs = signs * np.linspace(0.1, 1, 25) if soft else signs
+    factors = np.r_[*(signs - other_signs.T), signs]
+    costs = np.r_[np.ones(50), np.full(25, PENALTIES.hinge)]
+    slack = LinearConstraint(
+        np.c_[factors[:, None] * np.tile(x, (3, 1)), np.eye(75)], 1 + factors * np.r_[*other_scores.T, np.zeros(25)]
+    )
+    best = minimize(
+        lambda v: PENALTIES.weights / 2 * v[:4] @ v[:4] + costs @ v[4:],
+        np.r_[np.zeros(4), np.full(75, 9.0)],
+        jac=lambda v: np.r_[PENALTIES.weights * v[:4], costs],
+        bounds=[(None, None)] * 4 + [(0, None)] * 75,
+        constraints=slack,
+        tol=1e-10,
+    )
+    weights = hinge.fit_weights(x, signs, other_signs, other_scores, PENALTIES, 1e-6, 100_000)
+    np.testing.assert_allclose(weights, best.x[:4], atol=1e-3)
+
+
+def test_assignments_match_a_scalar_minimiser(problem):
+    x, _, other_signs, other_scores = problem
+    scores = x[:, 0] / 2
+    for row, found in enumerate(hinge.fit_assignments(scores, other_signs, other_scores, PENALTIES)):
+
+        def loss(p, row=row):
+            return row_losses(scores[[row]], np.array([2 * p - 1]), other_signs[[row]], other_scores[[row]])[0] + p**2
+
+        assert found == pytest.approx(minimize_scalar(loss, bounds=(0, 1)).x, abs=1e-3)
+
+
+def test_latent_assignments_mend_a_noisy_first_guess():
+    rng = np.random.default_rng(0)
+    truth = np.arange(200) < 60
+    x = np.c_[rng.normal(size=(200, 2)) / 3 + 2 * truth[:, None], np.ones(200)]
+    guess = (truth ^ (rng.random(200) < 0.1)).astype(float)
+    _, assigned = hinge.fit_latent(x, guess, np.ones((200, 0)), np.ones((200, 0)), hinge.Penalties(1, 1, 1))
+    assert ((assigned > 0.5) == truth).mean() > 0.98
+
+
+def test_forest_matches_a_plain_walk_down_its_trees():
+    rng = np.random.default_rng(0)
+    rows, queries = rng.normal(size=(2, 100, 9)).astype(np.float32)
+    trees = forest.grow(rows, 7, np.ones(100), 100, np.arange(3))
+
+    def leaf(tree, row):
+        node = depth = 0
+        while trees.children[tree, node] != node:
+            far = trees.normals[tree, node] @ row[trees.columns[tree, node]] > trees.offsets[tree, node]
+            node, depth = trees.children[tree, node] + far, depth + 1
+        assert depth <= forest.HEIGHT
+        return trees.leaves[tree, node]
+
+    distances, outside = np.zeros((2, 3, 100))
+    for tree in range(3):
+        homes = np.array([leaf(tree, row) for row in rows])
+        assert np.bincount(homes).min() >= forest.LEAF_ROWS
+        assert homes.max() > 8
+        for number, query in enumerate(queries):
+            members = rows[homes == leaf(tree, query)]
+            distances[tree, number] = np.linalg.norm(query - members.mean(axis=0))
+            outside[tree, number] = (
+                distances[tree, number] > np.linalg.norm(members - members.mean(axis=0), axis=1).max()
+            )
+    np.testing.assert_allclose(
+        forest.inspect(trees, queries), (distances.mean(axis=0), outside.mean(axis=0)), rtol=1e-5
+    )
+
+
+def test_sampling_weights_decide_what_is_familiar():
+    rows = np.random.default_rng(0).normal(size=(600, 3)).astype(np.float32) + 20 * (
+        np.arange(600)[:, None] < 300
+    ).astype("f4")
+    votes = forest.inspect(forest.grow(rows, 3, np.where(np.arange(600) < 300, 1e-9, 1), 256, np.arange(9)), rows)[1]
+    assert votes[:300].min() == 1
+    assert votes[300:].mean() < 0.2
+
+
+def test_the_forest_grows_on_several_workers_and_is_the_same_as_on_threads(request):
+    rows = np.random.default_rng(0).normal(size=(2000, 40)).astype(np.float32)
+    arguments = rows[:, :35], rows[:, 35:], np.ones(2000), ForestSettings(400, 256, 0.05), 0
+    expected = fit_detector(*arguments)
+    client, growers = request.getfixturevalue("client"), set()
+    for _ in range(5):  # where a task runs is the scheduler's choice
+        with get_task_stream(client) as stream:
+            np.testing.assert_equal(fit_detector(*arguments), expected)
+        growers = {record["worker"] for record in stream.data if record["key"].startswith("grow")}
+        if len(growers) > 1:
+            break
+    assert len(growers) == 2
+
+
+def test_the_two_sample_test_keeps_its_level_and_has_power():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(400, 30)).astype(np.float32)
+    sides = np.r_[np.full(100, 3.0), np.full(300, -1.0)]
+    chances = np.array([difference_chance(Smoother(x, 2.0), rng.permutation(sides), x[:, -2:]) for _ in range(300)])
+    assert 0.01 < (chances < 0.05).mean() < 0.09
+    x[:100, 0] += 1
+    assert difference_chance(Smoother(x, 2.0), sides, x[:, -2:]) < 1e-3
+
+
+def test_shift_weights_see_through_a_noisy_estimator():
+    rng = np.random.default_rng(0)
+    before, after = (np.eye(3)[rng.choice(3, 5000, p=mix)] for mix in ([0.2, 0.4, 0.4], [0.6, 0.2, 0.2]))
+    weights = shift_weights(before, *(0.5 * y + rng.normal(0, 0.2, y.shape) for y in (before, after)))
+    np.testing.assert_allclose(weights @ before / 5000, [0.6, 0.2, 0.2], atol=0.03)
