@@ -19,6 +19,7 @@ _HOMES = {
     "metrics": "daskmiml.scoring.metrics",
     "nearest_neighbors": "daskmiml.graph.neighbors",
     "read": "daskmiml.formats.reading",
+    "scratch": "daskmiml.storage.scratch",
     "stratified_folds": "daskmiml.scoring.folds",
 }
 __all__ = list(_HOMES)
@@ -31,7 +32,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'daskmiml' has no attribute {name!r}")
     home = import_module(_HOMES[name])
-    return home if home.__name__.endswith(f".{name}") else getattr(home, name)
+    return getattr(home, name, home)
 
 
 def __dir__() -> list[str]:

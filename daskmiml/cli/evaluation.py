@@ -7,21 +7,25 @@ import click
 import daskmiml as dm
 from daskmiml.cli import options
 from daskmiml.cli.console import METRIC_TITLES, print_json, print_table, say
-from daskmiml.cli.ranking import METHODS, method
+from daskmiml.cli.ranking import METHODS, method, searches
 
 
 @click.command()
 @click.argument("data")
 @method
+@searches
 @click.option("--folds", type=click.IntRange(2), show_default="10", help="Stratified folds of the labelled bags.")
 @options.seed
 @options.as_json
 @options.reads_data
 @options.runs_on_dask
-def evaluate(data: str, method: str, folds: int | None, seed: int, as_json: bool, reading: dict[str, Any]) -> None:
+@options.uses_scratch
+def evaluate(
+    data: str, method: str, folds: int | None, seed: int, as_json: bool, search: dict[str, Any], reading: dict[str, Any]
+) -> None:
     """Cross-validate on the labelled bags of DATA."""
     bags = dm.read(data, **reading)
-    result = dm.evaluate(METHODS[method](seed), bags, folds, seed)
+    result = dm.evaluate(METHODS[method](seed, **search), bags, folds, seed)
     mean, std = result.mean, result.std
     if as_json:
         metrics = {

@@ -3,11 +3,13 @@
 import functools
 from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import click
 
-from daskmiml.cli.console import progress_bars
+from daskmiml.cli.console import progress_bars, say
+from daskmiml.runtime.progress import timing
 
 Command = Callable[..., None]
 
@@ -52,18 +54,48 @@ def runs_on_dask(command: Command) -> Command:
     @click.option("--workers", type=click.IntRange(1), help="Start this many local worker processes, not threads.")
     @click.option("--memory-limit", metavar="SIZE", help="For each of those workers, such as 750MB.")
     @click.option("--scheduler", metavar="ADDRESS", help="Run on a Dask cluster that is already up.")
+    @click.option("--scheduler-file", metavar="FILE", help="The same, by the file that its scheduler wrote.")
     @functools.wraps(command)
-    def run(workers: int | None, memory_limit: str | None, scheduler: str | None, **others: Any) -> None:
-        if workers and scheduler:
-            raise click.UsageError("give --workers or --scheduler, not both")
+    def run(
+        workers: int | None, memory_limit: str | None, scheduler: str | None, scheduler_file: str | None, **others: Any
+    ) -> None:
+        if sum(map(bool, (workers, scheduler, scheduler_file))) > 1:
+            raise click.UsageError("give only one of --workers, --scheduler and --scheduler-file")
         if memory_limit and not workers:
             raise click.UsageError("--memory-limit needs --workers")
-        with ExitStack() as stack:
-            if workers or scheduler:
+        with timing() as clock, ExitStack() as stack:
+            if workers or scheduler or scheduler_file:
                 from daskmiml.runtime.cluster import connect, local_cluster
 
-                stack.enter_context(connect(scheduler) if scheduler else local_cluster(workers or 1, memory_limit))
+                stack.enter_context(
+                    local_cluster(workers, memory_limit) if workers else connect(scheduler, scheduler_file)
+                )
             stack.enter_context(progress_bars())
             command(**others)
+        if not others.get("as_json"):
+            stages = ", ".join(f"{stage.lower()} {seconds:,.1f}" for stage, seconds in clock.seconds.items())
+            say(f"Seconds: {sum(clock.seconds.values()):,.1f} ({stages})")
+
+    return run
+
+
+def uses_scratch(command: Command) -> Command:
+    """Adds the options that say where large intermediate results go, and removes those on success."""
+
+    @click.option("--scratch", metavar="DIR", show_default="beside the output", help="All workers must see it.")
+    @click.option("--cache", metavar="DIR", help="Keep the neighbour graph there, for later runs with other labels.")
+    @functools.wraps(command)
+    def run(scratch: str | None, cache: str | None, **others: Any) -> None:
+        from daskmiml.storage.arrays import absolute
+        from daskmiml.storage.scratch import Scratch, digest, using
+
+        output = absolute(
+            others.get("out") or others.get("listing", {}).get("out") or f"{Path(others['data']).name}.evaluation"
+        )
+        beside, _, name = output.rpartition("/")
+        place = f"{scratch}/daskmiml-{digest(output)}" if scratch else f"{beside}/.{name}.scratch"
+        with using(Scratch(place, cache, always=scratch is not None)) as space:
+            command(**others)
+        space.remove_now()
 
     return run

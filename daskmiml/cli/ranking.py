@@ -1,5 +1,6 @@
 """Commands that fit a ranker and list its results."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,11 +16,18 @@ if TYPE_CHECKING:
     from daskmiml.ranking.base import Ranker
     from daskmiml.runtime.arrays import Array
 
-METHODS = {
-    "automiml": lambda seed: dm.AutoMIML(random_state=seed),
-    "markov": lambda seed: dm.MarkovMIML(random_state=seed),
-    "paper": lambda seed: dm.MarkovMIML.paper(random_state=seed),
+METHODS: dict[str, Callable[..., "Ranker"]] = {
+    "automiml": lambda seed, **_: dm.AutoMIML(random_state=seed),
+    "markov": lambda seed, **search: dm.MarkovMIML(random_state=seed, **search),
+    "paper": lambda seed, **search: dm.MarkovMIML.paper(random_state=seed, **search),
 }
+searches = options.gathered(
+    "search",
+    click.option(
+        "--search", type=click.Choice(["auto", "exact", "approximate"]), default="auto", help="For the walks."
+    ),
+    click.option("--recall", default=0.95, help="The share of true neighbours that an approximate search must find."),
+)
 method = click.option("--method", type=click.Choice(list(METHODS)), default="automiml", help="The ranker.")
 
 
@@ -38,14 +46,16 @@ def lists_results(command: Command) -> Command:
 @click.argument("data")
 @lists_results
 @method
+@searches
 @click.option("--save-model", metavar="MODEL", help="Also save the fitted model there.")
 @options.seed
 @options.overwrite("ranking or model")
 @options.reads_data
 @options.runs_on_dask
+@options.uses_scratch
 def rank(
     data: str, listing: dict[str, Any], method: str, save_model: str | None, seed: int, overwrite: bool,
-    reading: dict[str, Any],
+    search: dict[str, Any], reading: dict[str, Any],
 ) -> None:  # fmt: skip
     """Rank the labels of every unlabelled bag in DATA."""
     _check_outputs(listing["out"], save_model, overwrite)
@@ -53,8 +63,8 @@ def rank(
     (rows,) = (~bags.labelled).nonzero()
     if len(rows) == 0:
         raise InputError(f"every bag in {data} is labelled, so there is none to rank; `evaluate` measures a model")
-    model = _fit(bags, method, seed)
-    _list(model, bags[rows], model.lazy_fitted_scores(rows), **listing)
+    model = _fit(bags, method, seed, search)
+    _list(model, bags[rows], model.lazy_fitted_scores(rows), lambda: f"{bags.digest()} {model!r}", **listing)
     if save_model:
         _save(model, save_model, overwrite)
 
@@ -63,14 +73,18 @@ def rank(
 @click.argument("data")
 @click.option("--out", required=True, metavar="MODEL", help="A folder for the model.")
 @method
+@searches
 @options.seed
 @options.overwrite("model")
 @options.reads_data
 @options.runs_on_dask
-def fit(data: str, out: str, method: str, seed: int, overwrite: bool, reading: dict[str, Any]) -> None:
+@options.uses_scratch
+def fit(
+    data: str, out: str, method: str, seed: int, overwrite: bool, search: dict[str, Any], reading: dict[str, Any]
+) -> None:
     """Fit a model on DATA and save it."""
     _check_outputs(None, out, overwrite)
-    _save(_fit(dm.read(data, **reading), method, seed), out, overwrite)
+    _save(_fit(dm.read(data, **reading), method, seed, search), out, overwrite)
 
 
 @click.command()
@@ -80,12 +94,18 @@ def fit(data: str, out: str, method: str, seed: int, overwrite: bool, reading: d
 @options.overwrite("ranking")
 @options.reads_data
 @options.runs_on_dask
+@options.uses_scratch
 def predict(model: str, data: str, listing: dict[str, Any], overwrite: bool, reading: dict[str, Any]) -> None:
     """Rank the labels of every bag in DATA with a saved MODEL."""
+    from daskmiml.storage.arrays import absolute
+    from daskmiml.storage.folders import read_record
+
     _check_outputs(listing["out"], None, overwrite)
     loaded = dm.load(model)
     bags = dm.read(data, **{**reading, "empty": reading["empty"] or "unlabelled"})  # its labels aren't used
-    _list(loaded, bags, loaded.lazy_scores(bags), **listing)
+    if not hasattr(loaded, "lazy_scores"):
+        raise InputError(f"{model} is a stream model; `daskmiml stream` runs those")
+    _list(loaded, bags, loaded.lazy_scores(bags), lambda: f"{bags.digest()} {read_record(absolute(model))}", **listing)
 
 
 def _check_outputs(ranking: str | None, model: str | None, overwrite: bool) -> None:
@@ -98,19 +118,28 @@ def _check_outputs(ranking: str | None, model: str | None, overwrite: bool) -> N
         check_destination(model, "model", overwrite=overwrite)
 
 
-def _fit(bags: "Bags", method: str, seed: int) -> "Ranker":
-    model = METHODS[method](seed).fit(bags)
+def _fit(bags: "Bags", method: str, seed: int, search: dict[str, Any]) -> "Ranker":
+    model = METHODS[method](seed, **search).fit(bags)
     say(f"Fitted on {bags.summary()}")
     say(f"Chose {model.summary()}")
     return model
 
 
 def _list(
-    model: "Ranker", bags: "Bags", scores: "Array", out: str, top: int, per_label: int | None, key_instance: bool
+    model: "Ranker",
+    bags: "Bags",
+    scores: "Array",
+    job: Callable[[], str],
+    out: str,
+    top: int,
+    per_label: int | None,
+    key_instance: bool,
 ) -> None:
     from daskmiml.ranking.listing import write_ranking
 
-    write_ranking(model, bags, scores, out, per_label or top, per_label=bool(per_label), with_keys=key_instance)
+    write_ranking(
+        model, bags, scores, out, per_label or top, per_label=bool(per_label), with_keys=key_instance, job=job
+    )
     say(f"Ranked the labels of {counted(len(bags), 'bag')} into {out}")
 
 

@@ -12,7 +12,8 @@ import scipy.sparse as sp
 from daskmiml.data.instances import as_instances, first_unusable
 from daskmiml.data.labels import Empty, Labels, as_labels, names_its_labels, unique_names
 from daskmiml.errors import InputError, counted
-from daskmiml.runtime.arrays import TEXT, Array, Numbers, subset
+from daskmiml.runtime.arrays import TEXT, Array, Numbers, Spans, subset
+from daskmiml.storage.scratch import digest, identity
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -139,7 +140,7 @@ class Bags:
         rows = np.atleast_1d(np.arange(len(self))[key])
         starts, sizes = self.offsets[rows], self.offsets[rows + 1] - self.offsets[rows]
         offsets = np.r_[0, np.cumsum(sizes)]
-        members = np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])
+        members = Spans(starts, offsets)
         return replace(
             self,
             instances=subset(self.instances, members),
@@ -159,6 +160,10 @@ class Bags:
         instances, features = map(counted, self.instances.shape, ("instance", "feature"))
         bags, labels = map(counted, self.labels.shape, ("bag", "label"))
         return f"{bags} ({self.labelled.sum():,} labelled), {instances}, {features} and {labels}"
+
+    def digest(self) -> str:
+        """Changes whenever the instances, their bags or the labels do."""
+        return digest(identity(self.instances), self.offsets, self.labels.digest())
 
     def with_labels(
         self, labels: Any, labelled: Any = None, label_names: Sequence[str] | None = None, *, empty: Empty = None

@@ -8,6 +8,8 @@ import numpy as np
 from daskmiml.data.bags import Bags
 from daskmiml.kernels.scaling import Scaling, fit_scaling
 from daskmiml.runtime.arrays import Array
+from daskmiml.storage.scratch import current_scratch, digest
+from daskmiml.storage.scratch import identity as array_identity
 
 SAMPLE_ROWS = 8192
 SAMPLE_VALUES = 4_000_000
@@ -19,6 +21,7 @@ class Corpus:
     def __init__(self, bags: Bags) -> None:
         # Without the label values, nothing that is remembered here can carry one from fold to fold.
         self.bags, self.labelled = bags.with_labels(None), bags.labelled
+        self.scratch = current_scratch()
         self._results: dict[Hashable, Any] = {}
 
     def once(self, stage: Callable[..., T], *settings: Hashable) -> T:
@@ -27,6 +30,11 @@ class Corpus:
         if key not in self._results:
             self._results[key] = stage(self, *settings)
         return self._results[key]
+
+
+def identity(corpus: Corpus) -> str:
+    """Names the instances and their bags, on disk."""
+    return digest(array_identity(corpus.bags.instances), corpus.bags.offsets)
 
 
 def sample_rows(instances: Array) -> np.ndarray:

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from daskmiml.errors import InputError
 from daskmiml.runtime.arrays import index_by_rows
+from daskmiml.storage.scratch import digest
 
 Empty = Literal["unlabelled", "negative"] | None
 DENSE_CELLS = 4_000_000  # of a dense label matrix, converted at a time
@@ -79,6 +80,10 @@ class Labels:
         labelled = self.labelled.copy()
         labelled[rows] = False
         return Labels(_only(self.positive, labelled), _only(self.unknown, labelled), labelled, self.names)
+
+    def digest(self) -> str:
+        cells = (part.astype(np.int64) for m in (self.positive, self.unknown) for part in (m.indptr, m.indices))
+        return digest(self.shape, self.labelled, *cells)
 
     def counts(self) -> np.ndarray:
         """How many bags have each label."""

@@ -1,17 +1,20 @@
 """Fit ridge heads on embeddings: exactly on a sample, or from blockwise Gram matrices on any number of bags."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 from dask.delayed import Delayed
 
 from daskmiml.data.bags import Bags
 from daskmiml.data.labels import Labels
-from daskmiml.embedding.pooled import embed
+from daskmiml.embedding.pooled import embed, embed_now
 from daskmiml.kernels.gaussian import Landmarks
 from daskmiml.kernels.pooling import Pool
-from daskmiml.kernels.ridge import fit_exact, fit_from_equations, normal_equations
-from daskmiml.runtime.tasks import constant, keep, task, thread_count
+from daskmiml.kernels.ridge import Fit, fit_exact, fit_from_equations, normal_equations
+from daskmiml.runtime.blocks import between
+from daskmiml.runtime.resources import memory_per_thread
+from daskmiml.runtime.tasks import compute, compute_in_order, constant, share, task
 
 SHARPNESS = {"mean": 0.5, "max": 0.5, "centroid": 1.0, "extremes": 1.0}  # of the kernel between bags
 
@@ -28,36 +31,40 @@ def exact_heads(bags: Bags, pools: Sequence[Pool]) -> list[Delayed]:
 
 def landmark_heads(
     bags: Bags, pools: Sequence[Pool], strengths: Sequence[float], landmark_rows: np.ndarray, held_rows: np.ndarray
-) -> list[Delayed]:
-    """The same for any number of labelled bags. Both sets of rows ascend; `held_rows` get held-out scores."""
-    ranges, blocks = embed(bags, pools, 12 * len(landmark_rows))
-    blocks = keep(blocks, "Embedding")
-    labels = [constant(bags.labels.take(rows)) for rows in ranges]
-    held_targets = constant(bags.labels.take(held_rows).targets())
-    fits = []
-    for p, (pool, strength) in enumerate(zip(pools, strengths, strict=True)):
-        landmarks = task(Landmarks.at, _pick(blocks, ranges, p, landmark_rows), SHARPNESS[pool.kind])
-        # A few running sums, and not a matrix for each block, are all that is ever in memory.
-        sums: list[Delayed | None] = [None] * min(-(-thread_count() // len(pools)), len(blocks))
-        for b, part in enumerate(blocks):
-            sums[b % len(sums)] = task(_add_equations, sums[b % len(sums)], part[p], labels[b], landmarks)
-        held = _pick(blocks, ranges, p, held_rows)
-        fits.append(task(fit_from_equations, task(sum, sums), landmarks, strength, held, held_targets))
+) -> list[Fit]:
+    """The same for any number of labelled bags, of which `held_rows` get held-out scores.
+
+    No embedding is kept: each block's are made, added into the normal equations and dropped.
+    """
+    title, held_targets = "Fitting members", constant(bags.labels.take(held_rows).targets())
+    rows = np.union1d(landmark_rows, held_rows)
+    at_landmarks, at_held = np.searchsorted(rows, landmark_rows), np.searchsorted(rows, held_rows)
+    # All the members at once where memory allows, which keeps the threads busy; otherwise one by one.
+    together = memory_per_thread() > 200 * len(landmark_rows) ** 2
+    fits: list[Fit] = []
+    for group in [slice(None)] if together else between(np.arange(len(pools) + 1)):
+        points = embed_now(bags[rows], pools[group])
+        marks = [
+            Landmarks.at(x[at_landmarks], SHARPNESS[pool.kind]) for x, pool in zip(points, pools[group], strict=True)
+        ]
+        ranges, blocks = embed(bags, pools[group], 8 * len(landmark_rows))
+        shared = share(marks, 2)
+        tasks = (
+            task(_equations, part, constant(bags.labels.take(r)), shared)
+            for r, part in zip(ranges, blocks, strict=True)
+        )
+        sums = reduce(_add, compute_in_order(tasks, len(blocks), title))
+        solves = [
+            task(fit_from_equations, constant(total), constant(landmarks), strength, constant(x[at_held]), held_targets)
+            for total, landmarks, strength, x in zip(sums, marks, strengths[group], points, strict=True)
+        ]
+        fits += compute(solves, title)
     return fits
 
 
-def _pick(blocks: list[Delayed], ranges: list[slice], pool: int, rows: np.ndarray) -> Delayed:
-    cuts = np.split(rows, np.searchsorted(rows, [part.stop for part in ranges[:-1]]))
-    parts = [task(_rows_of, b, pool, c - r.start) for b, r, c in zip(blocks, ranges, cuts, strict=True) if len(c)]
-    return task(np.concatenate, parts)
+def _equations(embeddings: list[np.ndarray], labels: Labels, marks: list[Landmarks]) -> list[np.ndarray]:
+    return [normal_equations(x, labels.targets(), landmarks) for x, landmarks in zip(embeddings, marks, strict=True)]
 
 
-def _rows_of(embeddings: list[np.ndarray], pool: int, rows: np.ndarray) -> np.ndarray:
-    return embeddings[pool][rows]
-
-
-def _add_equations(
-    total: np.ndarray | None, embeddings: np.ndarray, labels: Labels, landmarks: Landmarks
-) -> np.ndarray:
-    equations = normal_equations(embeddings, labels.targets(), landmarks)
-    return equations if total is None else np.add(equations, total, out=equations)
+def _add(totals: list[np.ndarray], parts: list[np.ndarray]) -> list[np.ndarray]:
+    return [total + part for total, part in zip(totals, parts, strict=True)]

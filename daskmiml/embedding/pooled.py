@@ -14,7 +14,7 @@ from daskmiml.kernels.gaussian import Landmarks
 from daskmiml.kernels.pooling import Pool, View, finish_block, merge_partials, pool_block
 from daskmiml.kernels.scaling import fit_scaling
 from daskmiml.runtime.arrays import block, row_bytes
-from daskmiml.runtime.blocks import cut
+from daskmiml.runtime.blocks import cut_bags
 from daskmiml.runtime.tasks import compute, constant, share, task
 
 Recipe = tuple[str, float, tuple[str, ...]]  # a scaling, the sharpness of its affinities, and kinds of pool
@@ -42,7 +42,7 @@ def embed(bags: Bags, pools: Sequence[Pool], bag_bytes: int = 0) -> tuple[list[s
     """
     maxima = np.concatenate([pool.columns() for pool in pools])
     per_bag = 8 * len(maxima) + bag_bytes
-    rows = cut(len(bags.instances), row_bytes(bags.instances) + int(per_bag / bags.sizes.mean()), least=2048)
+    rows = cut_bags(bags.offsets, row_bytes(bags.instances) + int(per_bag / bags.sizes.mean()), least=2048)
     shared = share(list(pools), len(rows))
     pieces = [task(pool_block, block(bags.instances, r), offsets_within(bags.offsets, r), shared) for r in rows]
     ranges, partials = merge_by_bag(pieces, rows, bags.offsets, partial(merge_partials, maxima))

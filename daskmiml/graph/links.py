@@ -1,6 +1,6 @@
 """W = B A Bᵀ: the affinities between instances, summed into links between bags."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,129 +8,161 @@ import scipy.sparse as sp
 from dask.delayed import Delayed
 
 from daskmiml.data.bags import Bags
-from daskmiml.data.corpus import Corpus
+from daskmiml.data.corpus import Corpus, identity
 from daskmiml.data.regroup import merge_by_bag, offsets_within
-from daskmiml.graph.exact import Neighbors
-from daskmiml.graph.neighbors import find_neighbors, with_self
+from daskmiml.graph.approximate import Index
+from daskmiml.graph.exact import search_from
+from daskmiml.graph.neighbors import Neighbors, Search, find_neighbors, with_self
 from daskmiml.graph.space import Space
-from daskmiml.kernels.links import REACH_RANK, Gaussian, link_all, link_neighbors, reaches
+from daskmiml.kernels.links import REACH_RANK, Gaussian, link_all, link_neighbors, reaches, strongest
 from daskmiml.kernels.scaling import usual_maximum
-from daskmiml.runtime.blocks import cut
-from daskmiml.runtime.tasks import compute, constant, keep, task
+from daskmiml.runtime.arrays import LazyArray, block, natural_blocks
+from daskmiml.runtime.blocks import BLOCK_BYTES, between, cut, cut_bags
+from daskmiml.runtime.tasks import compute_in_order, keep, share, task
 
 REACH_SAMPLE = 100_000
 SMOOTHING = 0.1  # of a balanced column's sum, as a share of the mean, so that a bag few link to isn't blown up
+PRUNED_BAGS, MOST_LINKS = 50_000, 200  # from this many bags on, a balanced row keeps this many links
+STAGE = "Linking bags"
 
 
 class GraphSettings(NamedTuple):
     scaling: str
     n_neighbors: int | None
-    search: str
+    search: Search
     balanced: bool  # links skip a bag's own instances, and the rows of Q sum to 1
     sigma: float | None  # None: each instance has its own, set by `sharpness`
     sharpness: float
 
+    def searched(self) -> int:
+        """The neighbours that each instance needs, or 0."""
+        return self.n_neighbors or (3 * REACH_RANK if self.sigma is None else 0)
+
 
 @dataclass(frozen=True, eq=False)
 class Linker:
-    """All that is needed to link a new bag to the fitted ones."""
+    """All that is needed to link a bag to the fitted ones."""
 
     space: Space
+    index: Index | None
+    recall: float
     settings: GraphSettings
     affinity: Gaussian
     weights: np.ndarray  # of the columns of W, in Q
 
     def link(self, bags: Bags) -> tuple[list[slice], list[Delayed]]:
-        """Ranges of the new bags, and their rows of W."""
-        queries, settings = self.space.queries(bags), self.settings
-        found = None
-        if settings.n_neighbors is not None or settings.sigma is None:
-            found = find_neighbors(self.space, settings.n_neighbors or 3 * REACH_RANK, settings.search, queries)
-        return _link(queries, self.space, found, settings, self.affinity)
+        """Ranges of new bags, and their rows of W."""
+        queries, k = self.space.queries(bags), min(self.settings.searched(), len(self.space))
+        keys = None
+        if k:
+            keys = search_from(queries, self.space, k) if self.index is None else self.index.search_from(queries, k)
+        rows = queries.blocks(0) if keys is None else natural_blocks(keys)
+        return self.rows_of_w(queries, keys, rows, bags.offsets, share(self.space.offsets, len(rows)))
+
+    def rows_of_w(
+        self, sources: Space, keys: LazyArray | None, rows: list[slice], offsets: np.ndarray, target_offsets: Delayed
+    ) -> tuple[list[slice], list[Delayed]]:
+        """For blocks of instances that together are the bags of `offsets`."""
+        settings = self.settings
+        if keys is None or settings.n_neighbors is None:
+            pieces = self._link_all(sources, keys, rows)
+        else:
+            own = None if settings.balanced or sources.foreign else settings.n_neighbors
+            shared = own, target_offsets, self.affinity
+            pieces = [task(_link_block, block(keys, r), r, offsets_within(offsets, r), *shared) for r in rows]
+        ranges, blocks = merge_by_bag(pieces, rows, offsets)
+        if settings.balanced and len(self.space.offsets) > PRUNED_BAGS:
+            blocks = [task(_pruned, part) for part in blocks]
+        return ranges, blocks
+
+    def _link_all(self, sources: Space, keys: LazyArray | None, rows: list[slice]) -> list[Delayed]:
+        targets, columns = self.space, cut(len(self.space), 8000)
+        tiles = [(targets.points(column), offsets_within(targets.offsets, column)) for column in columns]
+        first_bags = np.searchsorted(targets.offsets, [column.start for column in columns], "right") - 1
+        pieces = []
+        for part in rows:
+            reach = np.zeros(part.stop - part.start) if keys is None else task(reaches, block(keys, part))
+            source = sources.points(part), reach, offsets_within(sources.offsets, part)
+            linked = [task(link_all, *source, *tile, self.affinity, self.settings.balanced) for tile in tiles]
+            pieces.append(task(_join_tiles, linked, first_bags, len(targets.offsets) - 1))
+        return pieces
 
 
 class Graph(NamedTuple):
     linker: Linker
-    bags: list[slice]
     blocks: list[Delayed]  # rows of W, as CSR
     n_links: int
 
 
 def build_graph(corpus: Corpus, settings: GraphSettings) -> Graph:
-    space = corpus.once(Space.of, settings.scaling, settings.balanced)
-    search = settings.scaling, settings.balanced, settings.n_neighbors or 3 * REACH_RANK, settings.search
-    found = corpus.once(_neighbors, *search) if settings.n_neighbors or settings.sigma is None else None
+    space, k = corpus.once(Space.of, settings.scaling, settings.balanced), settings.searched()
+    search = settings.scaling, settings.balanced, k if settings.balanced else k - 1, settings.search
+    keys, index, recall = corpus.once(find_neighbors, *search) if k else (None, None, 1.0)
     if settings.sigma is None:
         affinity = Gaussian.local(settings.sharpness, corpus.once(_usual_reach, *search))
     else:
         affinity = Gaussian.fixed(settings.sigma)
-    bags, blocks = _link(space, space, found, settings, affinity)
-    blocks = keep(blocks, "Linking bags")
-    groups = cut(len(blocks), 1, least=8)
-    totals = compute([task(_column_sums, blocks[group]) for group in groups])
-    sums, n_links = np.sum([total for total, _ in totals], axis=0), sum(count for _, count in totals)
+    linker = Linker(space, index, recall, settings, affinity, np.zeros(0))
+    blocks = _all_rows(corpus, linker, keys)
+
+    sums, n_links = np.zeros(len(corpus.bags)), 0
+    for part, count in compute_in_order((task(_column_sums, links) for links in blocks), len(blocks), STAGE):
+        sums, n_links = sums + part, n_links + count
     if settings.balanced:
-        sums = sums + SMOOTHING * sums.mean()
-    weights = (1 / np.maximum(sums, 1e-30)).astype(np.float32)
-    return Graph(Linker(space, settings, affinity, weights), bags, blocks, n_links)
+        sums += SMOOTHING * sums.mean()
+    return Graph(replace(linker, weights=(1 / np.maximum(sums, 1e-30)).astype(np.float32)), blocks, n_links)
 
 
-def _neighbors(corpus: Corpus, scaling: str, balanced: bool, k: int, search: str) -> Neighbors:
-    return find_neighbors(corpus.once(Space.of, scaling, balanced), k if balanced else k - 1, search)
+def _all_rows(corpus: Corpus, linker: Linker, keys: LazyArray | None) -> list[Delayed]:
+    space, k, n_bags = linker.space, linker.settings.n_neighbors, len(corpus.bags)
+    offsets, shared = space.offsets, share(space.offsets, 2)
+    row_bytes = 16 * k if k else 8 * space.width + 24 * n_bags * n_bags // len(space)
+    n_bytes = 8 * (min(k * len(space), n_bags**2) if k else n_bags**2)
+    if not corpus.scratch.wants(n_bytes):
+        rows = natural_blocks(keys) if k and keys is not None else cut(len(space), row_bytes, per_thread=2)
+        return keep(linker.rows_of_w(space, keys, rows, offsets, shared)[1], STAGE)
+
+    def cut_into_bags(gap: slice) -> list[slice]:
+        starts = [part.start for part in cut_bags(offsets[gap.start : gap.stop + 1], row_bytes)]
+        return between(np.unique([*np.searchsorted(offsets, starts), gap.stop]))
+
+    def make(bags: slice) -> Delayed:
+        own = offsets[bags.start : bags.stop + 1]
+        rows = cut_bags(own, row_bytes, least=len(space), budget=2 * BLOCK_BYTES)
+        return task(_stacked, linker.rows_of_w(space, keys, rows, own, shared)[1])
+
+    if not k:
+        corpus.scratch.require(n_bytes)
+    return corpus.scratch.stage("links", corpus.once(identity), linker.settings).run(
+        n_bags, cut_into_bags, make, STAGE
+    )[1]
 
 
 def _usual_reach(corpus: Corpus, *search: object) -> float:
-    found = corpus.once(_neighbors, *search)
-    stride = len(corpus.bags.instances) // REACH_SAMPLE + 1
-    parts = [task(_every_reach, keys, -rows.start % stride, stride) for rows, keys in zip(*found, strict=True)]
-    return usual_maximum(np.concatenate(compute(parts)))
-
-
-def _every_reach(keys: np.ndarray, first: int, stride: int) -> np.ndarray:
-    return reaches(keys[first::stride])
-
-
-def _link(
-    sources: Space, targets: Space, found: Neighbors | None, settings: GraphSettings, affinity: Gaussian
-) -> tuple[list[slice], list[Delayed]]:
-    rows = found.rows if found else sources.blocks(0)
-    if settings.n_neighbors is None:
-        pieces = _link_all(sources, targets, rows, found, affinity, settings.balanced)
-    else:
-        assert found is not None
-        own = None if settings.balanced or sources.foreign else settings.n_neighbors
-        target_offsets = constant(targets.offsets)
-        pieces = [
-            task(_link_block, keys, block, own, offsets_within(sources.offsets, block), target_offsets, affinity)
-            for block, keys in zip(*found, strict=True)
-        ]
-    return merge_by_bag(pieces, rows, sources.offsets)
+    """From runs of instances spread over the corpus."""
+    found: Neighbors = corpus.once(find_neighbors, *search)
+    n = len(found.keys)
+    blocks = natural_blocks(found.keys)
+    if n > REACH_SAMPLE:
+        blocks = [slice(start, start + REACH_SAMPLE // 25) for start in range(0, n - REACH_SAMPLE // 25, n // 25)]
+    tasks = (task(reaches, block(found.keys, rows)) for rows in blocks)
+    return usual_maximum(np.concatenate(list(compute_in_order(tasks, len(blocks), STAGE))))
 
 
 def _link_block(
-    keys: np.ndarray, rows: slice, k_with_self: int | None, offsets: np.ndarray, target_offsets: np.ndarray,
+    keys: np.ndarray, rows: slice, offsets: np.ndarray, k_with_self: int | None, target_offsets: np.ndarray,
     affinity: Gaussian,
 ) -> sp.csr_array:  # fmt: skip
     keys = keys if k_with_self is None else with_self(keys, rows, k_with_self)
     return link_neighbors(keys, offsets, target_offsets, affinity)
 
 
-def _link_all(
-    sources: Space, targets: Space, rows: list[slice], found: Neighbors | None, affinity: Gaussian, balanced: bool
-) -> list[Delayed]:
-    columns = cut(len(targets), 16_000)
-    target_points = [targets.points(block) for block in columns]
-    first_bags = np.searchsorted(targets.offsets, [block.start for block in columns], "right") - 1
-    pieces = []
-    for b, block in enumerate(rows):
-        reach = task(reaches, found.keys[b]) if found else np.zeros(block.stop - block.start)
-        source = sources.points(block), reach, offsets_within(sources.offsets, block)
-        tiles = [
-            task(link_all, *source, points, offsets_within(targets.offsets, column), affinity, balanced)
-            for column, points in zip(columns, target_points, strict=True)
-        ]
-        pieces.append(task(_join_tiles, tiles, first_bags, len(targets.offsets) - 1))
-    return pieces
+def _pruned(links: sp.csr_array) -> sp.csr_array:
+    return strongest(links.copy(), MOST_LINKS)
+
+
+def _stacked(blocks: list[sp.csr_array]) -> sp.csr_array:
+    return blocks[0] if len(blocks) == 1 else sp.vstack(blocks, format="csr")
 
 
 def _join_tiles(tiles: list[np.ndarray], first_bags: np.ndarray, n_bags: int) -> sp.csr_array:
@@ -140,6 +172,5 @@ def _join_tiles(tiles: list[np.ndarray], first_bags: np.ndarray, n_bags: int) ->
     return sp.csr_array(links)
 
 
-def _column_sums(blocks: list[sp.csr_array]) -> tuple[np.ndarray, int]:
-    sums = sum(np.bincount(links.indices, links.data, links.shape[1]) for links in blocks)
-    return np.asarray(sums, float), sum(links.nnz for links in blocks)
+def _column_sums(links: sp.csr_array) -> tuple[np.ndarray, int]:
+    return np.bincount(links.indices, links.data, links.shape[1]), links.nnz

@@ -1,7 +1,6 @@
 """Instances as the search kernel sees them."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from daskmiml.data import corpus as stages
 from daskmiml.data.bags import Bags
 from daskmiml.data.corpus import Corpus
 from daskmiml.kernels.scaling import Scaling, typical_row
-from daskmiml.kernels.selection import Points, as_points
+from daskmiml.kernels.selection import Points, Sketcher
 from daskmiml.runtime.arrays import Array, Rows, block, row_numbers
 from daskmiml.runtime.blocks import cut
 from daskmiml.runtime.tasks import constant, task
@@ -43,36 +42,45 @@ class Space:
     def __len__(self) -> int:
         return len(self.instances)
 
-    def blocks(self, k: int) -> list[slice]:
-        """Two blocks a thread keep the pairs of blocks evenly spread."""
-        return cut(len(self), 8 * self.instances.shape[1] + 24 * k, per_thread=2)
+    @property
+    def width(self) -> int:
+        return self.instances.shape[1]
 
-    def points(self, rows: Rows) -> Delayed:
+    def blocks(self, k: int, rows: slice | None = None) -> list[slice]:
+        """Two blocks a thread keep the pairs of blocks evenly spread."""
+        return cut(rows or len(self), 8 * self.width + 24 * k, per_thread=2)
+
+    def points(self, rows: Rows, sketcher: Sketcher | None = None) -> Delayed:
         """A task that reads, scales and sketches these rows."""
-        return task(_points, block(self.instances, rows), rows, self._view)
+        sketcher = sketcher or Sketcher(self.middle)
+        return task(_points, block(self.instances, rows), constant((self.scaling, sketcher, self._naming(rows))))
 
     def sample_points(self, size: int) -> Points:
-        return _points(self.sample[:size], self.sample_rows[:size], self._describe()._replace(scaling=Scaling()))
+        return Sketcher(self.middle).points(self.sample[:size], *self._naming(self.sample_rows[:size]).numbers())
 
-    @cached_property
-    def _view(self) -> Delayed:
-        return constant(self._describe())
+    def _naming(self, rows: Rows) -> "_Naming":
+        if self.foreign or not self.across_bags:
+            return _Naming(rows, None, 0, self.foreign)
+        if isinstance(rows, slice):  # a task needs only the offsets inside its block
+            first, last = np.searchsorted(self.offsets, (rows.start, rows.stop), "right")
+            return _Naming(rows, self.offsets[first:last], int(first), False)
+        return _Naming(rows, self.offsets, 0, False)
 
-    def _describe(self) -> "_View":
-        return _View(self.scaling, self.middle, self.offsets if self.across_bags else None, self.foreign)
 
-
-class _View(NamedTuple):
-    scaling: Scaling
-    middle: np.ndarray
+class _Naming(NamedTuple):
+    rows: Rows
     offsets: np.ndarray | None
+    first: int
     foreign: bool
 
+    def numbers(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's index and group."""
+        indices = row_numbers(self.rows)
+        if self.offsets is None:
+            return indices, np.full(len(indices), -1) if self.foreign else indices
+        return indices, self.first + np.searchsorted(self.offsets, indices, "right")
 
-def _points(x: np.ndarray, rows: Rows, view: _View) -> Points:
-    groups = indices = row_numbers(rows)
-    if view.foreign:
-        groups = np.full(len(x), -1)
-    elif view.offsets is not None:
-        groups = np.searchsorted(view.offsets, indices, "right")
-    return as_points(view.scaling.apply(x), view.middle, indices, groups)
+
+def _points(x: np.ndarray, how: tuple[Scaling, Sketcher, _Naming]) -> Points:
+    scaling, sketcher, naming = how
+    return sketcher.points(scaling.apply(x), *naming.numbers())

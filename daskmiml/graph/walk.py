@@ -7,20 +7,27 @@ alike. Labels don't interact, so they are walked in blocks of columns.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from dask.delayed import Delayed
 
 from daskmiml.data.bags import Bags
+from daskmiml.data.corpus import Corpus, identity
 from daskmiml.data.labels import Labels
 from daskmiml.graph.links import Graph, Linker
 from daskmiml.kernels.links import step
-from daskmiml.runtime.arrays import Array, Blocked, block
-from daskmiml.runtime.blocks import between, memory_per_thread
-from daskmiml.runtime.tasks import compute, compute_in_order, constant, task
+from daskmiml.runtime.arrays import Array, Blocked
+from daskmiml.runtime.blocks import between
+from daskmiml.runtime.resources import memory_per_thread
+from daskmiml.runtime.tasks import compute, compute_in_order, constant, share, task
+from daskmiml.storage.arrays import StoredArray
 
 FAINT_MASS = 1e-6  # a bag that less reaches is ranked mostly by label frequency
+COPIES = 8  # of a block of columns, held while it is walked
+HELD_STATE_BYTES = 32_000_000
 COLUMNS = 63  # labels in a block, at most
 
 Multiply = Callable[[np.ndarray], np.ndarray]  # P -> Q P
@@ -35,35 +42,67 @@ class Walk(NamedTuple):
 
 def run_walks(graph: Graph, walks: Sequence[Walk], stage: str) -> list[np.ndarray]:
     """Each walk's states, of shape (corrections, rows, n_labels + 1)."""
-    n_bags, n_labels = walks[0].labels.shape
-    memory = memory_per_thread()
-    width = int(np.clip(memory // 2 // (7 * 4 * n_bags) - 1, 1, COLUMNS))
-    columns = between(np.linspace(0, n_labels, -(-n_labels // width) + 1))
-    jobs = [walk._replace(labels=walk.labels.columns(block)) for walk in walks for block in columns]
-    weights, balanced = graph.linker.weights, graph.linker.settings.balanced
-
-    results: Iterator[np.ndarray]
-    if 8 * graph.n_links <= memory // 2:  # a task holds Q, and needs no round trip for each step
-        shared = constant(weights)
-        results = compute_in_order(
-            [task(_solve_here, graph.blocks, shared, balanced, constant(job)) for job in jobs], stage
-        )
-    else:
-        results = (_solve(partial(_multiply_by_tasks, graph, stage), balanced, job) for job in jobs)
-    states = []
-    for _ in walks:
-        parts = [next(results) for _ in columns]
-        states.append(np.concatenate([*(part[..., :-1] for part in parts), parts[0][..., -1:]], axis=-1))
-    next(results, None)  # lets the progress report end
-    return states
+    columns = _column_blocks(walks[0].labels)
+    results = _run(
+        graph, [walk._replace(labels=walk.labels.columns(part)) for walk in walks for part in columns], stage
+    )
+    return [join_columns(*islice(results, len(columns))) for _ in walks]
 
 
-def step_from(linker: Linker, bags: Bags, state: Array, alpha: float) -> Blocked:
-    """The state of new bags: one step from the fitted state."""
+def walk_all(graph: Graph, walk: Walk, corpus: Corpus) -> list[Array]:
+    """The state of every bag, as blocks of columns that each end in the mass. A large one is kept on disk."""
+    title, (n_bags, n_labels) = "Spreading labels", walk.labels.shape
+    jobs = [walk._replace(labels=walk.labels.columns(part)) for part in _column_blocks(walk.labels)]
+    if 4 * n_bags * n_labels <= HELD_STATE_BYTES:
+        return [result[0] for result in _run(graph, jobs, title)]
+    corpus.scratch.require(4 * n_bags * (n_labels + len(jobs)))
+    parts: list[Array] = []
+    for job in jobs:
+        settings = graph.linker.settings, job.alpha, job.corrections, job.labels.digest()
+        stage = corpus.scratch.stage("state", corpus.once(identity), *settings)
+        stored = stage.array((n_bags, job.labels.shape[1] + 1), np.dtype(np.float32), 1_000_000)
+        stage.remember("written", partial(_walk_into, stored, graph, job, title))
+        parts.append(stored)
+    return parts
+
+
+def step_from(linker: Linker, bags: Bags, state: list[Array], alpha: float) -> tuple[Array, ...]:
+    """The state of new bags: one step from each block of columns of the fitted state."""
     ranges, links = linker.link(bags)
-    values, weights = block(state, slice(0, len(state))), constant(linker.weights)
-    blocks = [task(_last_step, part, weights, linker.settings.balanced, values, alpha) for part in links]
-    return Blocked.over(ranges, blocks, state.shape[1])
+    how, stepped = (share(linker.weights, len(links)), linker.settings.balanced, alpha), []
+    for part in state:
+        # A task reads a stored block for itself, so that workers never hold more than one.
+        values = share(part, len(links))
+        stepped.append(Blocked.over(ranges, [task(_last_step, rows, values, *how) for rows in links], part.shape[1]))
+    return tuple(stepped)
+
+
+def join_columns(*parts: np.ndarray) -> np.ndarray:
+    return np.concatenate([*(part[..., :-1] for part in parts), parts[0][..., -1:]], axis=-1)
+
+
+def memory_needed(n_bags: int) -> int:
+    """For the narrowest block of columns."""
+    return 2 * COPIES * 4 * n_bags
+
+
+def _walk_into(stored: StoredArray, graph: Graph, job: Walk, stage: str) -> None:
+    stored.write(next(_run(graph, [job], stage))[0], 0)
+
+
+def _column_blocks(labels: Labels) -> list[slice]:
+    n_bags, n_labels = labels.shape
+    width = int(np.clip(memory_per_thread() // (COPIES * 4 * n_bags) - 1, 1, COLUMNS))
+    return between(np.linspace(0, n_labels, -(-n_labels // width) + 1))
+
+
+def _run(graph: Graph, jobs: list[Walk], stage: str) -> Iterator[np.ndarray]:
+    balanced, weights = graph.linker.settings.balanced, share(graph.linker.weights, len(jobs))
+    state_bytes = COPIES * 4 * len(jobs[0].labels) * (jobs[0].labels.shape[1] + 1)
+    if 8 * graph.n_links + state_bytes <= memory_per_thread() * 2 // 3:  # a task holds Q, and takes all the steps
+        tasks = (task(_solve_here, graph.blocks, weights, balanced, constant(job)) for job in jobs)
+        return compute_in_order(tasks, len(jobs), stage)
+    return (_solve(partial(_multiply_by_tasks, graph, weights, stage), balanced, job) for job in jobs)
 
 
 def label_shares(state: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
@@ -107,10 +146,11 @@ def _solve_here(blocks: list[sp.csr_array], weights: np.ndarray, balanced: bool,
     return _solve(lambda values: np.concatenate([step(q, weights, balanced, values) for q in blocks]), balanced, walk)
 
 
-def _multiply_by_tasks(graph: Graph, stage: str, values: np.ndarray) -> np.ndarray:
-    shared = constant(graph.linker.weights), graph.linker.settings.balanced, constant(values)
+def _multiply_by_tasks(graph: Graph, weights: Delayed, stage: str, values: np.ndarray) -> np.ndarray:
+    shared = weights, graph.linker.settings.balanced, share(values, 2)
     return np.concatenate(compute([task(step, links, *shared) for links in graph.blocks], stage))
 
 
-def _last_step(links: sp.csr_array, weights: np.ndarray, balanced: bool, state: np.ndarray, alpha: float) -> np.ndarray:
-    return np.float32(1 - alpha) * step(links, weights, balanced, state)
+def _last_step(links: sp.csr_array, state: Array, weights: np.ndarray, balanced: bool, alpha: float) -> np.ndarray:
+    values = state.read() if isinstance(state, StoredArray) else np.asarray(state)
+    return np.float32(1 - alpha) * step(links, weights, balanced, values)

@@ -9,7 +9,16 @@ from daskmiml.data.bags import Bags
 from daskmiml.data.corpus import Corpus
 from daskmiml.data.labels import Labels
 from daskmiml.graph.links import GraphSettings, Linker, build_graph
-from daskmiml.graph.walk import FAINT_MASS, Walk, count_steps, label_shares, run_walks, step_from
+from daskmiml.graph.walk import (
+    FAINT_MASS,
+    Walk,
+    count_steps,
+    join_columns,
+    label_shares,
+    run_walks,
+    step_from,
+    walk_all,
+)
 from daskmiml.kernels.ranks import above_zero
 from daskmiml.runtime.arrays import Array, Mapped, subset
 from daskmiml.runtime.tasks import compute
@@ -27,7 +36,7 @@ class Settings(NamedTuple):
 class Walker(NamedTuple):
     bags: Bags  # the fitted ones, with their labels
     linker: Linker
-    state: Array
+    state: list[Array]  # blocks of its columns
     alpha: float
     frequencies: np.ndarray
     factors: np.ndarray  # by which each label's scores are multiplied
@@ -35,12 +44,12 @@ class Walker(NamedTuple):
     @classmethod
     def fit(cls, corpus: Corpus, labels: Labels, settings: Settings) -> "Walker":
         graph, frequencies = corpus.once(build_graph, settings.graph), labels.frequencies()
-        state = run_walks(graph, [Walk(labels, settings.alpha, (settings.correction,))], "Spreading labels")[0][0]
+        state = walk_all(graph, Walk(labels, settings.alpha, (settings.correction,)), corpus)
         factors = label_factors(frequencies, settings)
         return cls(corpus.bags.with_labels(labels), graph.linker, state, settings.alpha, frequencies, factors)
 
     def fitted_scores(self, rows: np.ndarray | None) -> Array:
-        return self._scores(self.state if rows is None else subset(self.state, rows))
+        return self._scores(tuple(part if rows is None else subset(part, rows) for part in self.state))
 
     def score(self, bags: Bags) -> Array:
         return self._scores(step_from(self.linker, bags, self.state, self.alpha))
@@ -73,8 +82,10 @@ class Walker(NamedTuple):
             links.data[links.indices == np.repeat(own_rows, np.diff(links.indptr))] = 0
         return sp.csr_array(links / np.maximum(links.sum(axis=1), 1e-30)[:, None])
 
-    def _scores(self, state: Array) -> Array:
-        return Mapped(state, state_scores, self.frequencies, self.factors, self.linker.settings.balanced)
+    def _scores(self, state: tuple[Array, ...]) -> Array:
+        return Mapped(
+            Mapped(state, join_columns), state_scores, self.frequencies, self.factors, self.linker.settings.balanced
+        )
 
 
 def held_out_scores(

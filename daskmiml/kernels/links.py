@@ -88,6 +88,15 @@ def link_all(
     return links.astype(np.float32)
 
 
+def strongest(links: sp.csr_array, most: int) -> sp.csr_array:
+    """Only each row's `most` strongest links, and any tied with the last of them."""
+    for row in np.flatnonzero(np.diff(links.indptr) > most):
+        data = links.data[links.indptr[row] : links.indptr[row + 1]]
+        data[data < np.partition(data, -most)[-most]] = 0
+    links.eliminate_zeros()
+    return links.copy()  # frees the room of the rest
+
+
 def step(links: sp.csr_array, weights: np.ndarray, average: bool, values: np.ndarray) -> np.ndarray:
     """Q @ values, where Q is `links` with its columns weighted and, to `average`, its rows summing to 1."""
     starts, columns = links.indptr.astype(np.int64), links.indices.astype(np.int32, copy=False)

@@ -26,6 +26,7 @@ from daskmiml.kernels.jit import kernel, plain
 
 LANES = 16  # points are padded to a multiple of this many features
 WORD = 64  # cells of a tile compared at once
+TILE_COLUMNS = 1024
 NO_LIMIT = 0x7F800000 << 32  # the key of an infinite distance; it also fills the places of missing neighbours
 INDEX_BITS = 0xFFFFFFFF
 
@@ -45,16 +46,59 @@ class Candidates(NamedTuple):
     keys: np.ndarray  # (counts.sum(),) int64, point after point
 
 
-def as_points(x: np.ndarray, middle: np.ndarray, indices: np.ndarray, groups: np.ndarray) -> Points:
-    """Pad and sketch float32 rows. The nearer they lie to `middle`, the tighter the bounds."""
-    n, width = x.shape
-    values = np.zeros((n, -(-width // LANES) * LANES), np.float32)
-    values[:, :width] = x
-    sketch = np.ones((n, width + 2), np.float32)
-    centred = np.subtract(x, middle, out=sketch[:, :-2])
-    margin = 2 * (width + 8) * np.finfo(np.float32).eps  # covers the worst rounding of product and distance
-    sketch[:, -2] = np.einsum("ij,ij->i", centred, centred) * (1 - margin)
-    return Points(values, sketch, indices, groups)
+class Shortlists(NamedTuple):
+    """The best candidates so far of each point. A list that fills up is cut to the k best, which lowers its limit."""
+
+    limits: np.ndarray
+    kept: np.ndarray  # (n, room)
+    counts: np.ndarray
+
+    @classmethod
+    def start(cls, limits: np.ndarray, room: int) -> "Shortlists":
+        return cls(limits.copy(), np.empty((len(limits), room), np.int64), np.zeros(len(limits), np.int64))
+
+    def candidates(self) -> Candidates:
+        return Candidates(self.counts, _pack(self.kept, self.counts))
+
+    def tighten(self, k: int) -> None:
+        _tighten(self, k)
+
+    def best(self, k: int) -> np.ndarray:
+        """The k lowest keys of each point, ascending, padded with NO_LIMIT. It uses the lists up."""
+        _tighten(self, k)
+        keys = self.kept[:, :k]
+        keys.sort()
+        return keys
+
+
+class Sketcher(NamedTuple):
+    """How to bound distances. The nearer the points lie to `middle`, the tighter the bounds.
+
+    On fewer `axes` the bounds are cheaper. What the axes miss of two points adds `residual_share` of its squared
+    lengths: above 0 that makes the bound an estimate, which may lose a neighbour.
+    """
+
+    middle: np.ndarray
+    axes: np.ndarray | None = None
+    residual_share: float = 0.0
+
+    def project(self, x: np.ndarray) -> np.ndarray:
+        return x - self.middle if self.axes is None else (x - self.middle) @ self.axes
+
+    def points(self, x: np.ndarray, indices: np.ndarray, groups: np.ndarray) -> Points:
+        n, width = x.shape
+        values = np.empty((n, -(-width // LANES) * LANES), np.float32)
+        values[:, :width], values[:, width:] = x, 0
+        sketch = np.ones((n, 2 + (width if self.axes is None else self.axes.shape[1])), np.float32)
+        margin = 2 * (width + 8) * np.finfo(np.float32).eps  # covers the worst rounding of product and distance
+        for start in range(0, n, 512):  # temporaries that stay in the cache
+            rows = slice(start, start + 512)
+            centred = x[rows] - self.middle
+            sketch[rows, :-2] = projected = centred if self.axes is None else centred @ self.axes
+            whole = np.einsum("ij,ij->i", centred, centred)
+            seen = whole if self.axes is None else np.einsum("ij,ij->i", projected, projected)
+            sketch[rows, -2] = seen + self.residual_share * (whole - seen) - margin * whole
+        return Points(values, sketch, indices, groups)
 
 
 def squared_distances(keys: np.ndarray) -> np.ndarray:
@@ -84,34 +128,42 @@ def search_within(points: Points, limits: np.ndarray, k: int) -> tuple[Candidate
 
 def nearest(parts: list[Candidates], k: int) -> np.ndarray:
     """The k lowest keys of each point, ascending, padded with NO_LIMIT."""
-    n = len(parts[0].counts)
-    kept, counts, limits = np.empty((n, _room(k)), np.int64), np.zeros(n, np.int64), np.full(n, NO_LIMIT)
+    lists = Shortlists.start(np.full(len(parts[0].counts), NO_LIMIT), 2 * k + 8)
     for part in parts:
-        _pour(plain(part.counts), plain(part.keys), kept, counts, limits, k)
-    keys = _lowest(kept, counts, k)
-    keys.sort()
-    return keys
+        _pour(plain(part.counts), plain(part.keys), lists, k)
+    return lists.best(k).copy()
 
 
-def _room(k: int) -> int:
-    return 2 * k + 8
+def probe(
+    queries: Points, lists: Shortlists, reference: Points, cells: np.ndarray, visitors: np.ndarray, k: int, first: bool
+) -> None:
+    """Offer each cell of `reference` to the shortlists of the queries that probe it.
+
+    A row of `cells` is the cell's first and end row in `reference`, then its first and end place in `visitors`.
+    `first` says that the lists may have no limits yet.
+    """
+    _probe(_writable(queries), lists, _writable(_as_partners(reference)), plain(cells), visitors, k, first)
+
+
+def _as_partners(points: Points) -> Points:
+    """With sketches whose products with ordinary ones are the bounds, and a word of padding."""
+    n, sketch = len(points.values), points.sketch
+    partners = np.empty((n + WORD, sketch.shape[1]), np.float32)
+    np.multiply(sketch[:, :-2], -2, out=partners[:n, :-2])
+    partners[:n, -2:], partners[n:] = sketch[:, :-3:-1], 0
+    return points._replace(sketch=partners)
 
 
 def _search(
     left: Points, left_limits: np.ndarray, right: Points, right_limits: np.ndarray, k: int, within: bool
 ) -> tuple[Candidates, Candidates]:
-    n_left, n_right, width = len(left.values), len(right.values), left.sketch.shape[1]
-    # NaN fails every comparison, so the padding never becomes a candidate.
-    partner = np.full((-(-n_right // WORD) * WORD, width), np.nan, np.float32)
-    np.multiply(right.sketch[:, :-2], -2, out=partner[:n_right, :-2])
-    partner[:n_right, -2:] = right.sketch[:, :-3:-1]
-    # Narrow sketches are bound by the tile's trip through the cache, wide ones by BLAS's packing.
-    shape = (128, 1024) if width < 48 else (512, 1024)
     mutual = right_limits.max(initial=-1) >= 0
-    kept = np.empty((n_left, _room(k)), np.int64), np.empty((n_right, _room(k) if mutual else 1), np.int64)
-    left, right = _writable(left), _writable(right._replace(sketch=partner))
-    counts = _scan(left, left_limits.copy(), kept[0], right, right_limits.copy(), kept[1], k, within, *shape)
-    return Candidates(counts[0], _pack(kept[0], counts[0])), Candidates(counts[1], _pack(kept[1], counts[1]))
+    lists = Shortlists.start(left_limits, 2 * k + 8), Shortlists.start(right_limits, 2 * k + 8 if mutual else 1)
+    # Narrow sketches are bound by the tile's trip through the cache, wide ones by BLAS's packing.
+    tile = np.empty((128 if left.sketch.shape[1] < 48 else 512) * TILE_COLUMNS, np.float32)
+    members, narrow = np.arange(len(left_limits), dtype=np.int32), bool(left_limits.max(initial=0) == NO_LIMIT)
+    _scan(_writable(left), members, lists[0], _writable(_as_partners(right)), lists[1], k, within, narrow, tile)
+    return lists[0].candidates(), lists[1].candidates()
 
 
 def _writable(points: Points) -> Points:
@@ -200,37 +252,42 @@ def _keep_lowest(kept: np.ndarray, row: int, count: int, k: int) -> int:
 
 @kernel
 def _scan(
-    x_points: Points, x_limits: np.ndarray, x_kept: np.ndarray,
-    y_points: Points, y_limits: np.ndarray, y_kept: np.ndarray,
-    k: int, within: bool, tile_rows: int, tile_columns: int,
-) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
-    """Fill `x_kept` and `y_kept` with candidates, lowering the limits as they fill; return their counts."""
+    x_points: Points, members: np.ndarray, x_lists: Shortlists, y_points: Points, y_lists: Shortlists, k: int,
+    within: bool, narrow: bool, tile: np.ndarray,
+) -> None:  # fmt: skip
+    """Offer each pair within reach to the lists of both its points.
+
+    Only the `members` of x take part, and its sketch has just their rows. The sketch of y runs a word past y.
+    """
     x, x_sketch, x_indices, x_groups = x_points
     y, y_sketch, y_indices, y_groups = y_points
-    width, room = x.shape[1], x_kept.shape[1]
-    x_counts, y_counts = np.zeros(len(x), np.int64), np.zeros(len(y), np.int64)
-    y_reach = np.zeros(len(y_sketch), np.float32)
+    x_limits, x_kept, x_counts = x_lists
+    y_limits, y_kept, y_counts = y_lists
+    width, tile_rows, n_columns = x.shape[1], len(tile) // TILE_COLUMNS, (len(y) + WORD - 1) // WORD * WORD
+    y_reach = np.zeros(n_columns, np.float32)
     for j in range(len(y)):
         y_reach[j] = _reach(y_limits[j])
-    tile = np.empty(min(tile_rows, len(x)) * tile_columns, np.float32)
-    hits = np.empty(tile_columns + WORD, np.uint64)
+    hits = np.empty(TILE_COLUMNS + WORD, np.uint64)
 
     # Without limits, start with narrow tiles: each one tightens the limits for the next.
-    left, columns = 0, WORD if x_limits.max() == NO_LIMIT else tile_columns
-    while left < len(y_sketch):
-        columns = min(columns, len(y_sketch) - left)
-        n_rows = min(len(x), left + columns) if within else len(x)
+    left, columns = 0, WORD if narrow else TILE_COLUMNS
+    while left < n_columns:
+        columns = min(columns, n_columns - left)
+        n_rows = min(len(members), left + columns) if within else len(members)
         for top in range(0, n_rows, tile_rows):
             rows = min(tile_rows, n_rows - top)
             out = tile[: rows * columns].reshape(rows, columns)
             np.dot(x_sketch[top : top + rows], y_sketch[left : left + columns].T, out)
-            for i in range(top, top + rows):
+            for row in range(top, top + rows):
+                i = int(members[row])
                 reach, n_hits = _reach(x_limits[i]), 0
                 first = max(left, (i + 1) // WORD * WORD) if within else left
                 for start in range(first, left + columns, WORD):
-                    word = _within_reach(tile, (i - top) * columns + start - left, reach, y_reach, start)
+                    word = _within_reach(tile, (row - top) * columns + start - left, reach, y_reach, start)
                     if within and start <= i:
                         word &= -1 << (i + 1 - start)
+                    if start + WORD > len(y):
+                        word &= ~(-1 << (len(y) - start))
                     place = n_hits
                     n_hits += _count_bits(word)
                     while True:  # four at a time, wanted or not, so that the branch is predictable
@@ -240,6 +297,8 @@ def _scan(
                             place += 1
                         if word == 0:
                             break
+                if n_hits == 0:
+                    continue
                 index, group, count, limit = x_indices[i], x_groups[i], x_counts[i], x_limits[i]
                 for hit in range(n_hits):
                     j = hits[hit]
@@ -248,17 +307,39 @@ def _scan(
                     distance = _distance_bits(x, i * width, y, np.int64(j) * width, width)
                     x_kept[i, np.uint64(count)] = key = distance | y_indices[j]
                     count += key < limit
-                    if count == room:
-                        count, limit = k, _keep_lowest(x_kept, i, room, k)
+                    if count == x_kept.shape[1]:
+                        count, limit = k, _keep_lowest(x_kept, i, count, k)
                     y_kept[j, np.uint64(y_counts[j])] = key = distance | index
                     y_counts[j] += key < y_limits[j]
-                    if y_counts[j] == room:
-                        y_counts[j], y_limits[j] = k, _keep_lowest(y_kept, np.int64(j), room, k)
+                    if y_counts[j] == y_kept.shape[1]:
+                        y_counts[j], y_limits[j] = k, _keep_lowest(y_kept, np.int64(j), y_counts[j], k)
                         y_reach[j] = _reach(y_limits[j])
                 x_counts[i], x_limits[i] = count, limit
         left += columns
-        columns = min(max(left, columns), tile_columns)
-    return x_counts, y_counts
+        columns = min(max(left, columns), TILE_COLUMNS)
+
+
+@kernel
+def _probe(
+    queries: Points, lists: Shortlists, reference: Points, cells: np.ndarray, visitors: np.ndarray, k: int, first: bool
+) -> None:
+    n, batch = len(reference.values), 128
+    closed = Shortlists(np.full(n, -1), np.empty((n, 1), np.int64), np.zeros(n, np.int64))
+    sketches, members = np.empty((batch, queries.sketch.shape[1]), np.float32), np.empty(batch, np.int32)
+    tile = np.empty(batch * TILE_COLUMNS, np.float32)
+    values, partners, indices, groups = reference
+    for start, stop, place, end in cells:
+        cell = Points(values[start:stop], partners[start:], indices[start:stop], groups[start:stop])
+        while place < end:
+            count = 0
+            while place < end and count < batch:
+                members[count] = query = visitors[place]
+                for column in range(sketches.shape[1]):
+                    sketches[count, column] = queries.sketch[query, column]
+                count += lists.limits[query] > INDEX_BITS  # with k duplicates at hand, nothing can be nearer
+                place += 1
+            batched = Points(queries.values, sketches, queries.indices, queries.groups)
+            _scan(batched, members[:count], lists, cell, closed, k, False, first, tile)
 
 
 @kernel
@@ -272,10 +353,8 @@ def _pack(kept: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _pour(
-    sizes: np.ndarray, keys: np.ndarray, kept: np.ndarray, counts: np.ndarray, limits: np.ndarray, k: int
-) -> None:
-    start = 0
+def _pour(sizes: np.ndarray, keys: np.ndarray, lists: Shortlists, k: int) -> None:
+    (limits, kept, counts), start = lists, 0
     for row in range(len(kept)):
         count, limit = counts[row], limits[row]
         for place in range(start, start + sizes[row]):
@@ -288,11 +367,9 @@ def _pour(
 
 
 @kernel
-def _lowest(kept: np.ndarray, counts: np.ndarray, k: int) -> np.ndarray:
-    keys = np.empty((len(kept), k), np.int64)
+def _tighten(lists: Shortlists, k: int) -> None:
+    limits, kept, counts = lists
     for row in range(len(kept)):
-        if counts[row] > k:
-            _keep_lowest(kept, row, counts[row], k)
-        for place in range(k):
-            keys[row, place] = kept[row, place] if place < counts[row] else NO_LIMIT
-    return keys
+        if counts[row] >= k:
+            counts[row], limits[row] = k, _keep_lowest(kept, row, counts[row], k)
+        kept[row, counts[row] : k] = NO_LIMIT

@@ -14,6 +14,7 @@ from daskmiml.graph.walker import Walker
 from daskmiml.ranking import members
 from daskmiml.ranking.base import Ranker
 from daskmiml.runtime.arrays import Array, Mapped
+from daskmiml.runtime.resources import require_memory
 from daskmiml.scoring.blending import blend
 from daskmiml.scoring.calibration import calibrate
 
@@ -70,6 +71,7 @@ class AutoMIML(Ranker):
     def _learn(self, corpus: Corpus, labels: Labels, seed: int) -> None:
         rng, rows = np.random.default_rng(seed), np.flatnonzero(labels.labelled)
         labelled, frequencies = corpus.bags.with_labels(labels)[rows], labels.frequencies()
+        require_memory(members.memory_needed(labelled, self.n_landmarks), "AutoMIML on this corpus")
         heads = members.fit_heads(corpus, labelled, self.n_landmarks, rng)
         truth, held_out = labelled.labels[heads.held_rows], [fit.held_out for fit in heads.fits]
         best = int(np.argmin([np.nansum((scores - truth) ** 2) for scores in held_out]))

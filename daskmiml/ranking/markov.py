@@ -9,12 +9,14 @@ from daskmiml.data.corpus import Corpus
 from daskmiml.data.labels import Labels
 from daskmiml.errors import InputError, check_between, check_choice, check_count
 from daskmiml.graph.links import GraphSettings
-from daskmiml.graph.neighbors import SEARCHES
+from daskmiml.graph.neighbors import Search
+from daskmiml.graph.walk import memory_needed
 from daskmiml.graph.walker import Walker, held_out_scores, label_factors
 from daskmiml.kernels.scaling import SCALINGS
 from daskmiml.ranking.base import Ranker
 from daskmiml.ranking.tuning import Options, choose
 from daskmiml.runtime.arrays import Array
+from daskmiml.runtime.resources import require_memory
 from daskmiml.scoring.calibration import calibrate
 from daskmiml.scoring.folds import held_out_parts, held_out_size
 
@@ -50,6 +52,9 @@ class MarkovMIML(Ranker):
     correction : float or "auto"
         The weight of a second balanced walk, which starts from the first one's errors on the labelled bags.
     search : "auto", "exact" or "approximate"
+        "auto" is exact up to about 150,000 instances of 64 features.
+    recall : float in (0, 1)
+        The share of true neighbours that an approximate search must find.
     random_state : int, RandomState or None
         Seeds the choice of held-out bags.
 
@@ -59,6 +64,8 @@ class MarkovMIML(Ranker):
     label_names_ : list of str
     scaling_, sigma_, alpha_, label_weighting_, correction_
         The settings in use. For widths of their own, `sigma_` is what nine in ten instances stay below.
+    recall_ : float
+        The search's recall, measured on a sample; 1 if it was exact.
 
     Examples
     --------
@@ -81,6 +88,7 @@ class MarkovMIML(Ranker):
         walk: str = "balanced",
         correction: float | str = "auto",
         search: str = "auto",
+        recall: float = 0.95,
         random_state: Any = 0,
     ) -> None:
         self.n_neighbors = n_neighbors
@@ -91,6 +99,7 @@ class MarkovMIML(Ranker):
         self.walk = walk
         self.correction = correction
         self.search = search
+        self.recall = recall
         self.random_state = random_state
 
     @classmethod
@@ -100,15 +109,16 @@ class MarkovMIML(Ranker):
         return cls(**{**preset, "walk": "paper", **overrides})
 
     def summary(self) -> str:
+        search = "exact search" if self._walker.linker.index is None else f"search recall {self.recall_:.3f}"
         weighting = f"label weighting {self.label_weighting_:g}, correction {self.correction_:g}"
-        return f"{self.scaling_} scaling, σ {self.sigma_:.3g}, α {self.alpha_:g}, {weighting}"
+        return f"{self.scaling_} scaling, σ {self.sigma_:.3g}, α {self.alpha_:g}, {weighting}, {search}"
 
     def _check_parameters(self) -> None:
         if self.n_neighbors is not None:
             check_count("n_neighbors", self.n_neighbors)
         check_choice("scaling", self.scaling or "none", ("auto", *SCALINGS))
         check_choice("walk", self.walk, ("balanced", "paper"))
-        check_choice("search", self.search, SEARCHES)
+        Search(self.search, self.recall).check()
         limits = {"sigma": (1e18, False), "alpha": (1, False), "label_weighting": (1, True), "correction": (10, True)}
         for name, (highest, ends) in limits.items():
             if getattr(self, name) != "auto":
@@ -125,12 +135,14 @@ class MarkovMIML(Ranker):
             "correction": self.correction if balanced else 0.0,
             "label_weighting": self.label_weighting,
         }
-        graph = GraphSettings("", self.n_neighbors, self.search, balanced, sigma, 0)
+        graph = GraphSettings("", self.n_neighbors, Search(self.search, self.recall), balanced, sigma, 0)
         return Options(graph, **{name: AUTO[name] if value == "auto" else (value,) for name, value in given.items()})
 
     def _learn(self, corpus: Corpus, labels: Labels, seed: int) -> None:
+        require_memory(_memory_needed(corpus.bags, self.n_neighbors), "MarkovMIML on this corpus")
         settings = choose(corpus, labels, self._options(), seed)
         self._walker = walker = Walker.fit(corpus, labels, settings)
+        self.recall_ = walker.linker.recall
         graph, self.alpha_, self.correction_, self.label_weighting_ = settings
         self.scaling_, self.sigma_ = graph.scaling, graph.sigma or walker.linker.affinity.usual_sigma()
 
@@ -150,3 +162,10 @@ class MarkovMIML(Ranker):
 
     def _contributions(self, bag: Bags, label: int) -> dict[str, float]:
         return self._walker.contributions(bag, label)
+
+
+def _memory_needed(bags: Bags, n_neighbors: int | None) -> int:
+    """The bytes of the largest task: a table of each instance's bag, a block or a column of the walk, and buffers."""
+    n, width = bags.instances.shape
+    block = min(n * (16 * width + 40 * min(n_neighbors or 100, n)), 100_000_000)
+    return 4 * n + max(block, memory_needed(len(bags)))

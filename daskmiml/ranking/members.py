@@ -11,6 +11,7 @@ from daskmiml.embedding.ensemble import Witness
 from daskmiml.embedding.heads import exact_heads, landmark_heads
 from daskmiml.embedding.pooled import Recipe, corpus_pools, embed_now
 from daskmiml.graph.links import GraphSettings
+from daskmiml.graph.neighbors import Search
 from daskmiml.graph.walker import Settings, held_out_scores
 from daskmiml.kernels.pooling import Pool, View
 from daskmiml.kernels.ridge import Fit
@@ -32,7 +33,7 @@ WHITE_FEATURES = 1024  # whitening is cubic in the number of features
 TRIAL_BAGS, TRIAL_INSTANCES = 800, 100_000
 LANDMARK_BAGS = 2000
 WITNESS_INSTANCES, WITNESS_VALUES = 16_000, 8_000_000
-WALK = Settings(GraphSettings("standard-cosine", 100, "auto", True, None, 4.0), 0.5, 1.0, 0.0)
+WALK = Settings(GraphSettings("standard-cosine", 100, Search(), True, None, 4.0), 0.5, 1.0, 0.0)
 WALK_FOLDS = 6
 PRICE = 0.0005  # the share of the held-out error that a member must remove
 REFITTED = 4  # members, at most, that go on from a trial to all the labelled bags
@@ -45,6 +46,13 @@ class Heads(NamedTuple):
     fits: list[Fit]
     landmark_rows: np.ndarray
     held_rows: np.ndarray
+
+
+def memory_needed(labelled: Bags, n_landmarks: int) -> int:
+    """The bytes of the largest task: solving for a head, or fitting the witness."""
+    n, n_labels = min(len(labelled), LANDMARK_BAGS), labelled.labels.shape[1]
+    witness = min(len(labelled.instances), WITNESS_INSTANCES) * 4 * (n_landmarks + labelled.n_features)
+    return max(48 * n * (n + n_labels // 2), witness + 100 * min(n_landmarks, len(labelled.instances)) ** 2)
 
 
 def fit_heads(corpus: Corpus, labelled: Bags, n_landmarks: int, rng: np.random.Generator) -> Heads:
@@ -64,7 +72,7 @@ def fit_heads(corpus: Corpus, labelled: Bags, n_landmarks: int, rng: np.random.G
     pools, strengths = [pools[c] for c in chosen], [fits[c].head.strength for c in chosen]
     landmark_rows = np.sort(labelled.labels.rare_first(rng)[:LANDMARK_BAGS])
     held_rows = np.sort(order[: held_out_size(labelled.labels)])
-    fits = compute(landmark_heads(labelled, pools, strengths, landmark_rows, held_rows), "Fitting members")
+    fits = landmark_heads(labelled, pools, strengths, landmark_rows, held_rows)
     return Heads(pools, fits, landmark_rows, held_rows)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from daskmiml.runtime.blocks import BLOCK_BYTES, between, cut
-from daskmiml.runtime.tasks import compute, constant, task
+from daskmiml.runtime.tasks import compute_in_order, constant, task
 
 Rows = slice | np.ndarray  # a range with both ends given, or row numbers
 SMALL_BYTES = 256_000_000
@@ -41,14 +41,16 @@ class LazyArray(ABC):
         # One task for each stretch of the source, so that no chunk is read twice.
         stretch = max(BLOCK_BYTES // row_bytes(self), 1)
         parts = np.split(wanted, np.flatnonzero(np.diff(wanted // stretch)) + 1)
-        return np.concatenate(compute([self.block(part) for part in parts], "Reading"))[places]
+        return np.concatenate(list(compute_in_order(map(self.block, parts), len(parts))))[places]
 
     def __iter__(self) -> Any:
         return iter(np.asarray(self))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        parts = compute([self.block(rows) for rows in self._natural_blocks()])
-        return np.asarray(parts[0] if len(parts) == 1 else np.concatenate(parts), dtype, copy=copy or None)
+        whole, blocks = np.empty(self.shape, self.dtype), self._natural_blocks()
+        for rows, part in zip(blocks, compute_in_order(map(self.block, blocks), len(blocks)), strict=True):
+            whole[rows] = part
+        return np.asarray(whole, dtype)
 
     def _natural_blocks(self) -> list[slice]:
         return _even_blocks(self)
@@ -96,10 +98,11 @@ def row_numbers(rows: Rows) -> np.ndarray:
     return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
 
 
-def subset(array: Array, rows: np.ndarray) -> Array:
-    if isinstance(array, Numbers):
-        return rows
-    return Subset(array, rows) if isinstance(array, LazyArray) else array[rows]
+def subset(array: Array, rows: "np.ndarray | Spans") -> Array:
+    if isinstance(array, LazyArray) and not (isinstance(array, Numbers) and len(rows) < 1_000_000):
+        return Subset(array, rows)
+    numbers = rows[slice(0, len(rows))]
+    return numbers if isinstance(array, Numbers) else array[numbers]
 
 
 class Numbers(LazyArray):
@@ -115,8 +118,22 @@ class Numbers(LazyArray):
         return rows
 
 
+class Spans:
+    """Row numbers that come in runs, such as the instances of some bags, without a number for each in memory."""
+
+    def __init__(self, starts: np.ndarray, offsets: np.ndarray) -> None:
+        self.shifts, self.offsets = starts - offsets[:-1], offsets
+
+    def __len__(self) -> int:
+        return int(self.offsets[-1])
+
+    def __getitem__(self, places: Rows) -> np.ndarray:
+        places = row_numbers(places)
+        return places + self.shifts[np.searchsorted(self.offsets, places, "right") - 1]
+
+
 class Subset(LazyArray):
-    def __init__(self, whole: LazyArray, rows: np.ndarray) -> None:
+    def __init__(self, whole: LazyArray, rows: np.ndarray | Spans) -> None:
         self.whole, self.rows = whole, rows
         self.shape, self.dtype = (len(rows), *whole.shape[1:]), whole.dtype
 
@@ -139,7 +156,11 @@ class Mapped(LazyArray):
         return task(self.function, *(block(source, rows) for source in self.sources), *map(constant, self.args))
 
     def _natural_blocks(self) -> list[slice]:
-        return natural_blocks(self.sources[0])
+        """A source that is computed sets the blocks. One that is merely read leaves them to the width of ours."""
+        source = self.sources[0]
+        while isinstance(source, Mapped):
+            source = source.sources[0]
+        return natural_blocks(source) if isinstance(source, Blocked) else _even_blocks(max(self, source, key=row_bytes))
 
 
 class Blocked(LazyArray):

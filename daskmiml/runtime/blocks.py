@@ -1,40 +1,57 @@
 """Cut rows into blocks that keep every thread busy and fit in its share of memory."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import dask
 import numpy as np
 
-from daskmiml.runtime.tasks import active_client, thread_count
+from daskmiml.runtime.resources import memory_per_thread, thread_count
 
 BLOCK_BYTES = 48_000_000
-IMPORT_BYTES = 300_000_000  # what a worker holds before its first task
 
 
-def cut(n_rows: int, row_bytes: int, *, per_thread: int = 1, least: int = 1024) -> list[slice]:
+def cut(rows: int | slice, row_bytes: int, *, per_thread: int = 1, least: int = 1024, budget: int = 0) -> list[slice]:
     """Blocks of nearly equal size: `per_thread` for each thread, unless that leaves fewer than `least` rows.
 
-    The Dask setting `daskmiml.block-rows` overrides the size.
+    `budget` is the most bytes in a block, by default a share of the memory. The Dask setting
+    `daskmiml.block-rows` overrides the size.
     """
-    rows = dask.config.get("daskmiml.block-rows", None)
-    if rows is None:
-        rows = least if n_rows <= least else max(-(-n_rows // (per_thread * thread_count())), least)
-        rows = max(min(rows, BLOCK_BYTES // max(row_bytes, 1)), 1)
-    count = max(-(-n_rows // rows), 1)
-    return between(np.arange(count + 1) * n_rows // count)
+    start, n_rows = (rows.start, rows.stop - rows.start) if isinstance(rows, slice) else (0, rows)
+    size = dask.config.get("daskmiml.block-rows", None)
+    if size is None and n_rows <= least and n_rows * row_bytes <= 4_000_000:  # too small to ask the cluster about
+        size = least
+    elif size is None:
+        fitting = (budget or min(BLOCK_BYTES, memory_per_thread() // 6)) // max(row_bytes, 1)
+        size = max(min(max(-(-n_rows // (per_thread * thread_count())), least), fitting), 1)
+    count = max(-(-n_rows // size), 1)
+    return between(start + np.arange(count + 1) * n_rows // count)
+
+
+def cut_aligned(rows: slice, row_bytes: int, chunk: int, **options: int) -> list[slice]:
+    """`cut` at multiples of `chunk`, so that no two blocks write to one chunk."""
+    return _snapped(cut(rows, row_bytes, **options), lambda edges: edges // chunk * chunk)
+
+
+def cut_bags(offsets: np.ndarray, row_bytes: int, **options: int) -> list[slice]:
+    """`cut` the instances between bags, where a bag starts near enough."""
+    blocks = cut(slice(offsets[0], offsets[-1]), row_bytes, **options)
+    slack = (blocks[0].stop - blocks[0].start) // 4
+
+    def snap(edges: np.ndarray) -> np.ndarray:
+        starts = offsets[np.searchsorted(offsets, edges, "right") - 1]
+        return np.where(edges - starts <= slack, starts, edges)
+
+    return _snapped(blocks, snap)
 
 
 def between(edges: np.ndarray) -> list[slice]:
     return [slice(int(start), int(stop)) for start, stop in pairwise(edges)]
 
 
-def memory_per_thread() -> int:
-    """The bytes that one task may count on, for its inputs and its scratch."""
-    client = active_client()
-    if client is None:
-        import psutil
-
-        return psutil.virtual_memory().total // (4 * thread_count())
-    workers = client.scheduler_info(n_workers=-1)["workers"].values()
-    shares = [max(w["memory_limit"] * 0.7 - IMPORT_BYTES, 0) / w["nthreads"] for w in workers if w["memory_limit"]]
-    return int(min(shares, default=2e9))
+def _snapped(blocks: list[slice], snap: Callable[[np.ndarray], np.ndarray]) -> list[slice]:
+    if len(blocks) == 1:
+        return blocks
+    return between(
+        np.unique([blocks[0].start, *snap(np.array([block.start for block in blocks[1:]])), blocks[-1].stop])
+    )

@@ -1,23 +1,28 @@
 """Everything that needs `distributed`: starting or joining a cluster, and running tasks on one."""
 
+import json
 import logging
 import warnings
+from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from dask.delayed import Delayed
 from dask.utils import parse_bytes
-from distributed import Client, LocalCluster, futures_of, wait
+from distributed import Client, KilledWorker, LocalCluster, as_completed, futures_of
 from distributed.diagnostics.progressbar import ProgressBar
 
 from daskmiml.errors import ClusterError, InputError
-from daskmiml.runtime.blocks import IMPORT_BYTES
 from daskmiml.runtime.progress import Listener, current_listener
+from daskmiml.runtime.resources import IMPORT_BYTES, thread_count, workers
 
 
 @contextmanager
-def local_cluster(workers: int, memory_limit: str | None = None) -> Iterator[Client]:
+def local_cluster(n_workers: int, memory_limit: str | None = None) -> Iterator[Client]:
     """Single-threaded worker processes that listen on loopback only."""
     try:
         limit = parse_bytes(memory_limit) if memory_limit else "auto"
@@ -27,7 +32,7 @@ def local_cluster(workers: int, memory_limit: str | None = None) -> Iterator[Cli
         raise InputError(f"a worker needs {IMPORT_BYTES // 10**6} MB just to start, but the limit is {memory_limit}")
     with (
         LocalCluster(
-            n_workers=workers,
+            n_workers=n_workers,
             threads_per_worker=1,
             memory_limit=limit,
             host="127.0.0.1",
@@ -40,31 +45,63 @@ def local_cluster(workers: int, memory_limit: str | None = None) -> Iterator[Cli
         yield client
 
 
-def connect(address: str) -> Client:
+def connect(address: str | None, scheduler_file: str | None = None) -> Client:
     try:
+        if scheduler_file:  # `Client` would wait for ever for a file that isn't there
+            address = json.loads(Path(scheduler_file).read_text())["address"]
         return Client(address, timeout=10)
-    except (OSError, ValueError) as error:
-        raise ClusterError(f"no Dask scheduler answers at {address}: {error}") from error
+    except (OSError, ValueError, KeyError) as error:
+        raise ClusterError(f"no Dask scheduler answers at {scheduler_file or address}: {error}") from error
 
 
 def run_on(client: Client, tasks: Sequence[Delayed], stage: str | None) -> list[Delayed]:
-    """Run tasks to their end, raising the first failure."""
-    with warnings.catch_warnings():
-        # Arrays in memory travel in the graph on purpose: scattered ones would die with their worker.
-        warnings.filterwarnings("ignore", "Sending large graph")
-        results = client.persist(list(tasks), optimize_graph=False)
+    """Run tasks to their end, raising the first failure as soon as it happens."""
+    results = _submit(client, tasks)
     futures, listener = futures_of(results), current_listener()
-    if listener and stage and futures:
-        client.sync(_Feed(futures, stage, listener).listen)
-    wait(futures)
-    for future in futures:
-        if future.status == "error":
-            future.result()
+    with _plain_failures():
+        if listener and stage and futures:
+            client.sync(_Feed(futures, stage, listener).listen)
+        for future in as_completed(futures, loop=client.loop):
+            if future.status != "finished":
+                future.result()
     return results
 
 
 def gather_from(client: Client, tasks: Sequence[Delayed], stage: str | None) -> list[Any]:
-    return client.gather([futures_of(result)[0] for result in run_on(client, tasks, stage)])
+    results = run_on(client, tasks, stage) if stage and current_listener() else _submit(client, tasks)
+    with _plain_failures():
+        return client.gather([futures_of(result)[0] for result in results])
+
+
+def stream_from(client: Client, tasks: Iterator[Delayed], total: int) -> Iterator[Any]:
+    """Each result in turn, with just enough tasks under way to keep the threads busy as workers come and go."""
+    under_way: deque[tuple[Delayed, Delayed]] = deque()
+    for _ in range(total):
+        fresh = list(islice(tasks, max(thread_count() * 3 // 2 + 1 - len(under_way), 0)))
+        # Hold on to each task too: its inputs must outlive the scheduler's reading of it.
+        under_way.extend((each, _submit(client, [each])[0]) for each in fresh)
+        with _plain_failures():
+            result = futures_of(under_way[0][1])[0].result()
+        under_way.popleft()
+        yield result
+
+
+def _submit(client: Client, tasks: Sequence[Delayed]) -> list[Delayed]:
+    workers(client)
+    with warnings.catch_warnings():
+        # Arrays in memory travel in the graph on purpose: scattered ones would die with their worker.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return client.persist(list(tasks), optimize_graph=False)
+
+
+@contextmanager
+def _plain_failures() -> Iterator[None]:
+    try:
+        yield
+    except KilledWorker as error:
+        raise ClusterError(f"workers kept dying in the task {error.task}; they may need more memory") from error
+    except CancelledError as error:
+        raise ClusterError(f"the cluster dropped the job: {' '.join(str(error).split())[:200]}") from error
 
 
 class _Feed(ProgressBar):

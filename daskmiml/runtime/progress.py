@@ -1,5 +1,6 @@
-"""Tell whoever listens how far each stage has come. By default nobody does."""
+"""Tell whoever listens how far each stage has come, and how long it took. By default nobody does."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -20,3 +21,34 @@ def reporting_to(listener: Listener | None) -> Iterator[None]:
 
 def current_listener() -> Listener | None:
     return _listener.get()
+
+
+class Clock:
+    """The seconds spent in each stage. A stage lasts until the next one starts."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+        self._stage, self._since = "Opening", time.perf_counter()
+
+    def enter(self, stage: str) -> None:
+        now = time.perf_counter()
+        self.seconds[self._stage] = self.seconds.get(self._stage, 0) + now - self._since
+        self._stage, self._since = stage, now
+
+
+_clock: ContextVar[Clock | None] = ContextVar("clock", default=None)
+
+
+@contextmanager
+def timing() -> Iterator[Clock]:
+    token = _clock.set(clock := Clock())
+    try:
+        yield clock
+    finally:
+        clock.enter("")
+        _clock.reset(token)
+
+
+def enter_stage(stage: str | None) -> None:
+    if stage and (clock := _clock.get()):
+        clock.enter(stage)

@@ -1,23 +1,20 @@
 """Make and run tasks: on the active `Client` if there is one, otherwise on threads."""
 
 import functools
-import sys
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from itertools import chain, islice
+from typing import Any
 
 import dask
 from dask.callbacks import Callback
 from dask.delayed import Delayed, delayed
-from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController
 
-from daskmiml.runtime.progress import current_listener
-
-if TYPE_CHECKING:
-    from distributed import Client
+from daskmiml.runtime.progress import current_listener, enter_stage
+from daskmiml.runtime.resources import active_client, thread_count
 
 
 def task(function: Callable[..., Any], *args: Any) -> Any:
@@ -35,26 +32,9 @@ def share(value: Any, n_tasks: int) -> Delayed:
     return keep([constant(value)])[0] if n_tasks > 1 and active_client() else constant(value)
 
 
-def active_client() -> "Client | None":
-    if "distributed" not in sys.modules:  # then there is none, and importing it is slow
-        return None
-    from distributed import Client
-
-    try:
-        return Client.current()
-    except ValueError:
-        return None
-
-
-def thread_count() -> int:
-    client = active_client()
-    if client is None:
-        return dask.config.get("num_workers", None) or CPU_COUNT
-    return max(sum(client.nthreads().values()), 1)
-
-
 def compute(tasks: Sequence[Delayed], stage: str | None = None) -> list[Any]:
     """Run tasks and bring their results here. A named stage reports its progress."""
+    enter_stage(stage)
     client = active_client()
     if client is not None:
         from daskmiml.runtime.cluster import gather_from
@@ -71,16 +51,27 @@ def keep(tasks: Sequence[Delayed], stage: str | None = None) -> list[Any]:
         return [constant(result) for result in compute(tasks, stage)]
     from daskmiml.runtime.cluster import run_on
 
+    enter_stage(stage)
     return run_on(client, tasks, stage)
 
 
-def compute_in_order(tasks: Sequence[Delayed], stage: str | None = None) -> Iterator[Any]:
-    """Yield the tasks' results, holding only a few at a time."""
-    window, listener = 2 * thread_count(), current_listener()
-    for start in range(0, len(tasks), window):
-        yield from compute(tasks[start : start + window])
+def compute_in_order(tasks: Iterable[Delayed], total: int, stage: str | None = None) -> Iterator[Any]:
+    """Yield the results of `total` tasks, making and holding only a few of them at a time."""
+    client, listener, tasks = active_client(), current_listener(), iter(tasks)
+    results: Iterator[Any]
+    if client is None:
+        window = 4 * thread_count()
+        results = chain.from_iterable(map(compute, iter(lambda: list(islice(tasks, window)), [])))
+    else:
+        from daskmiml.runtime.cluster import stream_from
+
+        results = stream_from(client, tasks, total)
+    for done in range(1, total + 1):
+        enter_stage(stage)
+        result = next(results)
         if listener and stage:
-            listener(stage, min(start + window, len(tasks)), len(tasks))
+            listener(stage, done, total)
+        yield result
 
 
 def _progress(stage: str | None) -> Any:

@@ -1,6 +1,7 @@
 """One zarr array, guarded so that a missing or damaged chunk is an error and never zeros."""
 
 import math
+import platform
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from daskmiml.errors import StoreError
 from daskmiml.runtime.arrays import TEXT, LazyArray, Rows, row_numbers
+from daskmiml.runtime.resources import check_on_workers
 from daskmiml.runtime.tasks import constant, task
 
 CHUNK_BYTES = 4_000_000
@@ -37,6 +39,15 @@ def open_store(location: str, *, read_only: bool) -> Store:
     return LocalStore(location, read_only=read_only)
 
 
+@contextmanager
+def naming_failures(location: str) -> Iterator[None]:
+    """The system's error for a full disk doesn't say where."""
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(f"can't write {location}: {error.strerror or error}") from error
+
+
 class _NoGaps(WrapperStore):
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         value = await self._store.get(key, prototype, byte_range)
@@ -48,15 +59,19 @@ class _NoGaps(WrapperStore):
 class StoredArray(LazyArray):
     """A place and a description, light enough to send to a worker, which reads the rows itself."""
 
+    owner: object = None  # whatever must stay alive for the array to stay on disk
+
     def __init__(self, location: str, shape: list[int], dtype: str, chunks: list[int], identity: str) -> None:
         self.location, self.identity = location, identity
         self.shape, self.chunks = tuple(shape), tuple(chunks)
         self.dtype = TEXT if dtype == "text" else np.dtype(dtype)
 
     @classmethod
-    def create(cls, location: str, shape: tuple[int, ...], dtype: np.dtype, *, compress: bool) -> "StoredArray":
+    def create(
+        cls, location: str, shape: tuple[int, ...], dtype: np.dtype, *, compress: bool, chunk_bytes: int = 0
+    ) -> "StoredArray":
         """An array to fill. Checksums alone read several times faster, so `compress` only what shrinks well."""
-        rows = max(min(CHUNK_BYTES // max(math.prod(shape[1:]) * dtype.itemsize, 1), shape[0]), 1)
+        rows = max(min((chunk_bytes or CHUNK_BYTES) // max(math.prod(shape[1:]) * dtype.itemsize, 1), shape[0]), 1)
         chunks = [rows, *(max(size, 1) for size in shape[1:])]
         array = cls(location, list(shape), _name(dtype), chunks, uuid.uuid4().hex)
         zarr.create_array(
@@ -73,8 +88,15 @@ class StoredArray(LazyArray):
         shape, chunks = list(self.shape), list(self.chunks)
         return {"shape": shape, "dtype": _name(self.dtype), "chunks": chunks, "identity": self.identity}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "owner"}
+
     def block(self, rows: Rows) -> Delayed:
+        self.check_workers()
         return task(StoredArray.read, self, constant(rows))
+
+    def check_workers(self) -> None:
+        check_on_workers(self.identity, f"can't see {self.location}", StoredArray.read, self, slice(0, 0))
 
     def read(self, rows: Rows | None = None) -> np.ndarray:
         rows = slice(0, len(self)) if rows is None else rows
@@ -93,8 +115,10 @@ class StoredArray(LazyArray):
 
     def write(self, values: np.ndarray, start: int) -> None:
         """Each chunk must have one writer: two lose data."""
-        array = self._open(open_store(self.location, read_only=False)).with_config({"write_empty_chunks": True})
-        array[start : start + len(values)] = values
+        with self._naming("zarr.json"):
+            array = self._open(open_store(self.location, read_only=False)).with_config({"write_empty_chunks": True})
+        with naming_failures(self.location):
+            array[start : start + len(values)] = values
 
     def _open(self, store: Store) -> zarr.Array:
         array = zarr.open_array(store, mode="r" if store.read_only else "r+", zarr_format=3)
@@ -110,7 +134,7 @@ class StoredArray(LazyArray):
         try:
             yield
         except FileNotFoundError as error:
-            raise StoreError(f"{self.location}/{key} is missing") from error
+            raise StoreError(f"{self.location}/{key} is missing, as seen from {platform.node()}") from error
         except (OSError, MemoryError, StoreError):
             raise
         except Exception as error:  # each codec has errors of its own

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from daskmiml.errors import InputError
-from daskmiml.storage.arrays import absolute, is_remote
+from daskmiml.storage.arrays import absolute, is_remote, naming_failures
 from daskmiml.storage.folders import filesystem
 
 
@@ -39,11 +39,12 @@ def replacing(path: str | Path) -> Iterator[IO[bytes]]:
     folder, _, name = place.rpartition("/")
     partial = f"{folder}/.{name}.{uuid.uuid4().hex[:8]}.partial"
     try:
-        with files.open(partial, "wb") as file:
-            yield file
-        files.mv(partial, place)
+        with naming_failures(str(path)):
+            with files.open(partial, "wb") as file:
+                yield file
+            files.mv(partial, place)
     except BaseException:
-        with suppress(FileNotFoundError):
+        with suppress(OSError):
             files.rm_file(partial)
         raise
     for left in files.glob(f"{glob.escape(f'{folder}/.{name}')}.{'[0-9a-f]' * 8}.partial"):  # by killed runs

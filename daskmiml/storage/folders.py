@@ -6,6 +6,7 @@ a writer that dies at any moment leaves either the old contents or a folder mark
 
 import hashlib
 import json
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -14,12 +15,13 @@ from typing import Any
 import fsspec
 import numpy as np
 import zarr
+from dask.utils import format_bytes
 from filelock import FileLock, Timeout
 
 from daskmiml.errors import InputError, StoreError
 from daskmiml.runtime.arrays import Array, block, row_bytes
-from daskmiml.runtime.blocks import between, cut
-from daskmiml.runtime.tasks import compute, task
+from daskmiml.runtime.blocks import cut_aligned
+from daskmiml.runtime.tasks import compute_in_order, task
 from daskmiml.storage.arrays import CHUNK_BYTES, StoredArray, absolute, is_remote, open_store
 
 VERSION = 1
@@ -102,14 +104,17 @@ class Writer:
         if compress is None:
             first = np.asarray(values[: max(CHUNK_BYTES // 16 // row_bytes(values), 1)])
             compress = first.dtype.kind != "f" or 2 * int(np.count_nonzero(first)) < first.size
+        if not compress:
+            require_disk(self.location, len(values) * row_bytes(values))
         stored = self.create(name, values.shape, values.dtype, compress=compress)
         if isinstance(values, np.ndarray):
             stored.write(values, 0)
             return
-        chunk = stored.chunks[0]
-        groups = cut(-(-len(values) // chunk), chunk * row_bytes(values), least=4)
-        edges = np.minimum([0, *(group.stop * chunk for group in groups)], len(values))
-        compute([task(StoredArray.write, stored, block(values, rows), rows.start) for rows in between(edges)], stage)
+        stored.check_workers()
+        blocks = cut_aligned(slice(0, len(values)), row_bytes(values), stored.chunks[0], least=4 * stored.chunks[0])
+        tasks = (task(StoredArray.write, stored, block(values, rows), rows.start) for rows in blocks)
+        for _ in compute_in_order(tasks, len(blocks), stage):
+            pass
 
 
 @contextmanager
@@ -154,6 +159,11 @@ def locked(place: str) -> Iterator[None]:
             except Timeout:
                 raise StoreError(f"{place} is in use by another run; wait for that one to end") from None
         yield
+
+
+def require_disk(place: str, n_bytes: int) -> None:
+    if not is_remote(place) and n_bytes > (free := shutil.disk_usage(place).free):
+        raise StoreError(f"{place} needs {format_bytes(n_bytes)} of disk, but {format_bytes(free)} is free")
 
 
 def filesystem(location: str) -> fsspec.AbstractFileSystem:

@@ -16,7 +16,7 @@ from daskmiml.errors import StoreError
 from daskmiml.runtime.arrays import TEXT, LazyArray, Numbers, row_bytes
 from daskmiml.storage.folders import Folder, Writer
 
-LAZY_FIELDS = ("instances", "id_column", "instance_id_column", "state")  # these may be lazy arrays
+LAZY_FIELDS = ("instances", "id_column", "instance_id_column", "state", "layout")  # these may be lazy arrays
 LAZY_BYTES = 32_000_000
 ALIGNMENT = 64
 
@@ -59,7 +59,7 @@ def put_tree(writer: Writer, tree: Any) -> None:
         if isinstance(value, dict):
             return {"dict": [[key, encode(item)] for key, item in value.items()]}
         if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
-            return [encode(item) for item in value]
+            return [encode(item, field) for item in value]
         named = {name: encode(item, name) for name, item in _fields_of(value).items()}
         return {"type": type(value).__name__, "fields": named}
 

@@ -5,7 +5,7 @@ import scipy.linalg
 
 GRAPH_ROWS = 400
 MOST_PIECES = 20
-ALIKE, ALIKE_DOUBT = 0.42, 0.6  # the excess cosine that joins two pieces, and how much lower it is for few rows
+ALIKE, ALIKE_DOUBT = 0.37, 0.6  # the excess cosine that joins two pieces, and how much lower it is for few rows
 NEAR = 0.15  # of the reference's variance: centres this close join, whatever their directions
 CHASM = 7.0  # standard deviations between two pieces that keep them apart, whatever their directions
 WHITE_FEATURES = 600

@@ -7,7 +7,8 @@ from dask.delayed import Delayed
 
 from daskmiml.kernels import forest
 from daskmiml.kernels.forest import Trees
-from daskmiml.runtime.tasks import compute, constant, task, thread_count
+from daskmiml.runtime.resources import thread_count
+from daskmiml.runtime.tasks import compute, constant, task
 
 SCORE_SHARE = 0.25  # of the points' variance, that the label scores get in a calibrated detector
 

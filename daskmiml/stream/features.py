@@ -11,7 +11,7 @@ from daskmiml.kernels.scaling import Scaling, fit_scaling
 from daskmiml.stream.rows import Rows
 
 INSTANCE_LANDMARKS = 256
-INSTANCE_SHARPNESS, POINT_SHARPNESS = 1.0, 2.0
+INSTANCE_SHARPNESS, POINT_SHARPNESS = 1.0, 1.3
 POOL_WEIGHTS = (1.0, 0.5)
 SAMPLE_ROWS = 2048
 

@@ -15,7 +15,8 @@ from daskmiml.errors import InputError, check_between, check_choice, check_count
 from daskmiml.kernels.scaling import SCALINGS
 from daskmiml.models.base import Model, check_learnable, labelled_bags
 from daskmiml.runtime.arrays import Numbers
-from daskmiml.runtime.tasks import compute, constant, thread_count
+from daskmiml.runtime.resources import thread_count
+from daskmiml.runtime.tasks import compute, constant
 from daskmiml.stream.detector import ForestSettings
 from daskmiml.stream.features import MapSettings
 from daskmiml.stream.learner import Learner, Plan

@@ -19,12 +19,12 @@ from daskmiml.stream.features import Classifier, FeatureMap, MapSettings, Smooth
 from daskmiml.stream.known import penalties
 from daskmiml.stream.rows import Rows
 
-RIDGE = 4.0
-SEED_PURITY, MEMBER_PURITY, TOPIC_PURITY = 0.5, 0.55, 0.6  # shares of stream rows that the reference can't explain
+RIDGE = 1.5
+SEED_PURITY, MEMBER_PURITY, TOPIC_PURITY = 0.5, 0.5, 0.6  # shares of stream rows that the reference can't explain
 ROUNDS = 4
 FLOOR = 0.25  # of a typical member's score, below which no row joins a topic
 TOPIC_STRENGTH = 0.4
-FRINGE, FRINGE_PURITY, FRINGE_ERRORS = 0.85, 0.25, 0.5
+FRINGE, FRINGE_PURITY, FRINGE_ERRORS = 0.85, 0.25, 0.25
 ONSETS = (1, 2, 4, 8, 16)  # a topic may fill only the last half, quarter... of the window
 SUPPORTING_CHANCE = 1e-3  # enough for a candidate when there is other evidence of something new
 
