@@ -16,7 +16,7 @@ from daskmiml.graph.exact import STAGE
 from daskmiml.graph.planning import SearchPlan, plan_search
 from daskmiml.graph.space import Space
 from daskmiml.kernels import cells, selection
-from daskmiml.kernels.selection import NO_LIMIT, Points, Shortlists, Sketcher
+from daskmiml.kernels.selection import NO_LIMIT, Points, Shortlists, Sketcher, padded
 from daskmiml.runtime.arrays import Array, Blocked, LazyArray, Rows, block, natural_blocks, row_numbers
 from daskmiml.runtime.blocks import cut
 from daskmiml.runtime.resources import memory_per_thread
@@ -30,7 +30,7 @@ GROUP_ROWS = 2048  # instances whose results are regrouped together
 
 
 class Index(NamedTuple):
-    layout: Array  # scaled instances by cell, each followed by the bits of its index and group
+    layout: Array  # by cell: a scaled instance, its sketch if that is narrower, and the bits of its index and group
     cell_starts: np.ndarray
     sketcher: Sketcher
     centres: np.ndarray
@@ -48,12 +48,16 @@ class Index(NamedTuple):
         return {"row_bytes": each, "budget": min(memory_per_thread() * 2 // 3, 10**9), "per_thread": 2}
 
     def points(self, records: np.ndarray) -> Points:
-        return self.sketcher.points(records[:, :-2], *records[:, -2:].view(np.uint32).T.astype(np.int64, order="C"))
+        indices, groups = records[:, -2:].view(np.uint32).T.astype(np.int64, order="C")
+        width = len(self.sketcher.middle)
+        if self.sketcher.axes is None:
+            return self.sketcher.points(records[:, :width], indices, groups)
+        return Points(padded(records[:, :width]), records[:, width:-2], indices, groups)
 
 
 def disk_needed(space: Space, k: int) -> int:
     """The layout, beside first its unsorted copy and then the neighbours."""
-    return len(space) * (4 * (space.width + 2) + max(4 * (space.width + 2), 8 * (k + 1)))
+    return len(space) * (5 * (space.width + 2) + max(5 * (space.width + 2), 8 * (k + 1)))
 
 
 def search_approximate(space: Space, k: int, recall: float, stages: Stages) -> tuple[LazyArray, Index, float]:
@@ -71,12 +75,13 @@ def search_approximate(space: Space, k: int, recall: float, stages: Stages) -> t
 
 
 def _lay_out(space: Space, plan: SearchPlan, home: Stage | None, stages: Stages) -> tuple[Array, np.ndarray]:
-    shape, title, unsorted = (len(space), space.width + 2), "Laying out cells", stages("unsorted", False)
+    sketch_width = 0 if plan.sketcher.axes is None else plan.sketcher.axes.shape[1] + 2
+    shape, title, unsorted = (len(space), space.width + sketch_width + 2), "Laying out cells", stages("unsorted", False)
 
     centres = share(plan.centres, 2)
 
     def by_cell(rows: slice) -> Delayed:
-        return task(_by_cell, space.points(rows, plan.sketcher), centres, shape[1])
+        return task(_by_cell, space.points(rows, plan.sketcher), centres, space.width, sketch_width)
 
     @cache
     def grouped() -> Grouped:
@@ -136,10 +141,12 @@ def _in_first_order(records: np.ndarray, covering: slice, rows: Rows) -> np.ndar
     return records[order[row_numbers(rows) - covering.start], 1:]
 
 
-def _by_cell(points: Points, centres: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+def _by_cell(points: Points, centres: np.ndarray, width: int, sketch_width: int) -> tuple[np.ndarray, np.ndarray]:
     names = np.column_stack([points.indices, points.groups]).astype(np.uint32).view(np.float32)
     homes = cells.home_cells(points.sketch[:, :-2], centres)
-    return sort_by_group(np.hstack([points.values[:, : width - 2], names]), homes, len(centres))
+    return sort_by_group(
+        np.hstack([points.values[:, :width], points.sketch[:, :sketch_width], names]), homes, len(centres)
+    )
 
 
 def _with_no_note(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

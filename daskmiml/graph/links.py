@@ -22,7 +22,7 @@ from daskmiml.runtime.tasks import compute_in_order, keep, share, task
 
 REACH_SAMPLE = 100_000
 SMOOTHING = 0.1  # of a balanced column's sum, as a share of the mean, so that a bag few link to isn't blown up
-PRUNED_BAGS, MOST_LINKS = 50_000, 200  # from this many bags on, a balanced row keeps this many links
+PRUNED_BAGS, MOST_LINKS = 50_000, 160  # from this many bags on, the rows of a balanced graph are pruned
 STAGE = "Linking bags"
 
 
@@ -48,6 +48,7 @@ class Linker:
     recall: float
     settings: GraphSettings
     affinity: Gaussian
+    favoured: np.ndarray | None  # where rows are pruned: the labelled bags, whose links say the most
     weights: np.ndarray  # of the columns of W, in Q
 
     def link(self, bags: Bags) -> tuple[list[slice], list[Delayed]]:
@@ -71,8 +72,8 @@ class Linker:
             shared = own, target_offsets, self.affinity
             pieces = [task(_link_block, block(keys, r), r, offsets_within(offsets, r), *shared) for r in rows]
         ranges, blocks = merge_by_bag(pieces, rows, offsets)
-        if settings.balanced and len(self.space.offsets) > PRUNED_BAGS:
-            blocks = [task(_pruned, part) for part in blocks]
+        if self.favoured is not None:
+            blocks = [task(strongest, part, self.favoured, MOST_LINKS) for part in blocks]
         return ranges, blocks
 
     def _link_all(self, sources: Space, keys: LazyArray | None, rows: list[slice]) -> list[Delayed]:
@@ -102,7 +103,8 @@ def build_graph(corpus: Corpus, settings: GraphSettings) -> Graph:
         affinity = Gaussian.local(settings.sharpness, corpus.once(_usual_reach, *search))
     else:
         affinity = Gaussian.fixed(settings.sigma)
-    linker = Linker(space, index, recall, settings, affinity, np.zeros(0))
+    favoured = corpus.labelled if settings.balanced and len(corpus.bags) >= PRUNED_BAGS else None
+    linker = Linker(space, index, recall, settings, affinity, favoured, np.zeros(0))
     blocks = _all_rows(corpus, linker, keys)
 
     sums, n_links = np.zeros(len(corpus.bags)), 0
@@ -133,7 +135,7 @@ def _all_rows(corpus: Corpus, linker: Linker, keys: LazyArray | None) -> list[De
 
     if not k:
         corpus.scratch.require(n_bytes)
-    return corpus.scratch.stage("links", corpus.once(identity), linker.settings).run(
+    return corpus.scratch.stage("links", corpus.once(identity), linker.settings, linker.favoured).run(
         n_bags, cut_into_bags, make, STAGE
     )[1]
 
@@ -155,10 +157,6 @@ def _link_block(
 ) -> sp.csr_array:  # fmt: skip
     keys = keys if k_with_self is None else with_self(keys, rows, k_with_self)
     return link_neighbors(keys, offsets, target_offsets, affinity)
-
-
-def _pruned(links: sp.csr_array) -> sp.csr_array:
-    return strongest(links.copy(), MOST_LINKS)
 
 
 def _stacked(blocks: list[sp.csr_array]) -> sp.csr_array:

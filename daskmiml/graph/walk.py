@@ -58,7 +58,7 @@ def walk_all(graph: Graph, walk: Walk, corpus: Corpus) -> list[Array]:
     corpus.scratch.require(4 * n_bags * (n_labels + len(jobs)))
     parts: list[Array] = []
     for job in jobs:
-        settings = graph.linker.settings, job.alpha, job.corrections, job.labels.digest()
+        settings = graph.linker.settings, graph.linker.favoured, job.alpha, job.corrections, job.labels.digest()
         stage = corpus.scratch.stage("state", corpus.once(identity), *settings)
         stored = stage.array((n_bags, job.labels.shape[1] + 1), np.dtype(np.float32), 1_000_000)
         stage.remember("written", partial(_walk_into, stored, graph, job, title))

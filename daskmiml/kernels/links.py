@@ -88,13 +88,16 @@ def link_all(
     return links.astype(np.float32)
 
 
-def strongest(links: sp.csr_array, most: int) -> sp.csr_array:
-    """Only each row's `most` strongest links, and any tied with the last of them."""
-    for row in np.flatnonzero(np.diff(links.indptr) > most):
-        data = links.data[links.indptr[row] : links.indptr[row + 1]]
-        data[data < np.partition(data, -most)[-most]] = 0
-    links.eliminate_zeros()
-    return links.copy()  # frees the room of the rest
+def strongest(links: sp.csr_array, labelled: np.ndarray, most: int) -> sp.csr_array:
+    """Each row's `most` strongest links to labelled bags, half as many to the others, and any tied with the last."""
+    to_labelled, kept = labelled[links.indices], np.ones(links.nnz, bool)
+    for row in np.flatnonzero(np.diff(links.indptr) > most // 2):
+        span = slice(links.indptr[row], links.indptr[row + 1])
+        for kind, count in ((to_labelled[span], most), (~to_labelled[span], most // 2)):
+            if len(data := links.data[span][kind]) > count:
+                kept[span][kind] = data >= np.partition(data, -count)[-count]
+    starts = np.r_[0, np.cumsum(kept)][links.indptr].astype(links.indptr.dtype)
+    return sp.csr_array((links.data[kept], links.indices[kept], starts), shape=links.shape)
 
 
 def step(links: sp.csr_array, weights: np.ndarray, average: bool, values: np.ndarray) -> np.ndarray:

@@ -87,8 +87,6 @@ class Sketcher(NamedTuple):
 
     def points(self, x: np.ndarray, indices: np.ndarray, groups: np.ndarray) -> Points:
         n, width = x.shape
-        values = np.empty((n, -(-width // LANES) * LANES), np.float32)
-        values[:, :width], values[:, width:] = x, 0
         sketch = np.ones((n, 2 + (width if self.axes is None else self.axes.shape[1])), np.float32)
         margin = 2 * (width + 8) * np.finfo(np.float32).eps  # covers the worst rounding of product and distance
         for start in range(0, n, 512):  # temporaries that stay in the cache
@@ -98,7 +96,13 @@ class Sketcher(NamedTuple):
             whole = np.einsum("ij,ij->i", centred, centred)
             seen = whole if self.axes is None else np.einsum("ij,ij->i", projected, projected)
             sketch[rows, -2] = seen + self.residual_share * (whole - seen) - margin * whole
-        return Points(values, sketch, indices, groups)
+        return Points(padded(x), sketch, indices, groups)
+
+
+def padded(x: np.ndarray) -> np.ndarray:
+    values = np.empty((len(x), -(-x.shape[1] // LANES) * LANES), np.float32)
+    values[:, : x.shape[1]], values[:, x.shape[1] :] = x, 0
+    return values
 
 
 def squared_distances(keys: np.ndarray) -> np.ndarray:

@@ -11,14 +11,13 @@ from daskmiml.errors import InputError, check_between, check_choice, check_count
 from daskmiml.graph.links import GraphSettings
 from daskmiml.graph.neighbors import Search
 from daskmiml.graph.walk import memory_needed
-from daskmiml.graph.walker import Walker, held_out_scores, label_factors
+from daskmiml.graph.walker import Walker, label_factors
 from daskmiml.kernels.scaling import SCALINGS
 from daskmiml.ranking.base import Ranker
 from daskmiml.ranking.tuning import Options, choose
 from daskmiml.runtime.arrays import Array
 from daskmiml.runtime.resources import require_memory
 from daskmiml.scoring.calibration import calibrate
-from daskmiml.scoring.folds import held_out_parts, held_out_size
 
 AUTO: dict[str, tuple[Any, ...]] = {
     "scaling": ("standard-cosine", "cosine", "standard"),
@@ -140,17 +139,12 @@ class MarkovMIML(Ranker):
 
     def _learn(self, corpus: Corpus, labels: Labels, seed: int) -> None:
         require_memory(_memory_needed(corpus.bags, self.n_neighbors), "MarkovMIML on this corpus")
-        settings = choose(corpus, labels, self._options(), seed)
+        settings, truth, held_out = choose(corpus, labels, self._options(), seed)
         self._walker = walker = Walker.fit(corpus, labels, settings)
         self.recall_ = walker.linker.recall
         graph, self.alpha_, self.correction_, self.label_weighting_ = settings
         self.scaling_, self.sigma_ = graph.scaling, graph.sigma or walker.linker.affinity.usual_sigma()
 
-        parts = held_out_parts(labels, held_out_size(labels), seed)
-        truth = held_out = np.empty((0, labels.shape[1]))
-        if parts:
-            truth = labels[np.concatenate(parts)]
-            (held_out,) = held_out_scores(corpus, labels, parts, [settings], "Learning thresholds")
         unweighted = label_factors(walker.frequencies, settings._replace(label_weighting=0)) / walker.factors
         self.calibration_ = calibrate(truth, held_out, walker.frequencies, unweighted, as_shares=not graph.balanced)
 

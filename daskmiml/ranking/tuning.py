@@ -14,6 +14,7 @@ from daskmiml.scoring.folds import held_out_parts, held_out_size
 from daskmiml.scoring.validation import bag_quality, clear_gain
 
 TRIAL_INSTANCES = 100_000  # a larger corpus is sampled, down to half of this
+FEWEST_SHOWN = 200
 TRIAL_VALUES = 12_000_000
 
 
@@ -28,35 +29,71 @@ class Options(NamedTuple):
     label_weighting: Sequence[float]
 
 
-def choose(corpus: Corpus, labels: Labels, options: Options, seed: int) -> Settings:
-    """Vary one costly setting at a time. Corrections and label weightings come free with each walk."""
-    graph = options.graph._replace(scaling=options.scaling[0], sharpness=options.sharpness[0])
-    best = Settings(graph, options.alpha[0], options.correction[0], options.label_weighting[0])
-    if all(len(values) == 1 for values in options[1:]):
-        return best
-    trial, rows = corpus.once(trial_corpus) or (corpus, slice(None))
-    labels = labels.take(rows)
-    parts = held_out_parts(labels, held_out_size(labels), seed)
-    if not parts:
-        return best
-    truth = labels[np.concatenate(parts)]
-    quality: dict[Settings, np.ndarray] = {}
+class Choice(NamedTuple):
+    settings: Settings
+    truth: np.ndarray  # of held-out bags
+    scores: np.ndarray  # theirs, with these settings on the whole corpus
 
-    def variants(graph: GraphSettings, alpha: float) -> list[Settings]:
-        found = [Settings(graph, alpha, *free) for free in product(options.correction, options.label_weighting)]
-        if found[0] not in quality:
-            scores = held_out_scores(trial, labels, parts, found, "Choosing settings")
-            quality.update({each: bag_quality(truth, values) for each, values in zip(found, scores, strict=True)})
+
+class Trials:
+    """Settings tried on one corpus with the same held-out bags."""
+
+    def __init__(self, corpus: Corpus, labels: Labels, parts: list[np.ndarray], options: Options) -> None:
+        self.corpus, self.labels, self.parts, self.options = corpus, labels, parts, options
+        self.truth = labels[np.concatenate(parts)]
+        self.quality: dict[Settings, np.ndarray] = {}
+
+    def scores(self, variants: list[Settings], stage: str) -> list[np.ndarray]:
+        found = held_out_scores(self.corpus, self.labels, self.parts, variants, stage)
+        self.quality |= {each: bag_quality(self.truth, scores) for each, scores in zip(variants, found, strict=True)}
         return found
 
-    def winner(candidates: list[Settings]) -> Settings:
-        gains = [clear_gain(quality[each], quality[best]) for each in candidates]
-        return candidates[int(np.argmax(gains))] if max(gains) > 0 else best
+    def variants(self, settings: Settings) -> list[Settings]:
+        """Corrections and label weightings come free with each walk."""
+        free = product(self.options.correction, self.options.label_weighting)
+        return [Settings(settings.graph, settings.alpha, *values) for values in free]
 
-    best = winner([each for name in options.scaling for each in variants(graph._replace(scaling=name), best.alpha)])
-    graphs = [best.graph._replace(sharpness=sharpness) for sharpness in options.sharpness]
-    best = winner([each for graph in graphs for each in variants(graph, best.alpha)])
-    return winner([each for alpha in options.alpha for each in variants(best.graph, alpha)])
+    def winner(self, holder: Settings, challengers: list[Settings]) -> Settings:
+        for settings in challengers:
+            if settings not in self.quality:
+                self.scores(self.variants(settings), "Choosing settings")
+        candidates = [variant for settings in challengers for variant in self.variants(settings)]
+        gains = [clear_gain(self.quality[each], self.quality[holder]) for each in candidates]
+        return candidates[int(np.argmax(gains))] if max(gains) > 0 else holder
+
+
+def choose(corpus: Corpus, labels: Labels, options: Options, seed: int) -> Choice:
+    """Vary one costly setting at a time, on a sample of a large corpus; then the free ones on all of it."""
+    graph = options.graph._replace(scaling=options.scaling[0], sharpness=options.sharpness[0])
+    best = Settings(graph, options.alpha[0], options.correction[0], options.label_weighting[0])
+    parts = held_out_parts(labels, held_out_size(labels), seed)
+    if not parts:
+        return Choice(best, *np.empty((2, 0, labels.shape[1])))
+    whole = Trials(corpus, labels, parts, options)
+    if max(map(len, (options.scaling, options.sharpness, options.alpha))) > 1:
+        trials = _on_a_sample(corpus, labels, options, seed) or whole
+        best = trials.winner(best, [best._replace(graph=graph._replace(scaling=name)) for name in options.scaling])
+        graphs = [best.graph._replace(sharpness=sharpness) for sharpness in options.sharpness]
+        best = trials.winner(best, [best._replace(graph=graph) for graph in graphs])
+        best = trials.winner(best, [best._replace(alpha=alpha) for alpha in options.alpha])
+    variants = [best] if best in whole.quality else whole.variants(best)
+    scores = dict(zip(variants, whole.scores(variants, "Learning thresholds"), strict=True))
+    best = best if len(variants) == 1 else whole.winner(best, [best])
+    return Choice(best, whole.truth, scores[best])
+
+
+def _on_a_sample(corpus: Corpus, labels: Labels, options: Options, seed: int) -> Trials | None:
+    """How far labels must spread depends on the share of bags that have them, so the sample keeps that share."""
+    if (sample := corpus.once(trial_corpus)) is None:
+        return None
+    trial, rows = sample
+    shown, labels = max(int(labels.labelled.mean() * len(rows)), FEWEST_SHOWN), labels.take(rows)
+    spare = np.random.default_rng(seed).permutation(np.flatnonzero(labels.labelled))[shown:]
+    if len(spare) < shown:
+        parts = held_out_parts(labels, held_out_size(labels), seed)
+        return Trials(trial, labels, parts, options) if parts else None
+    held, unused = np.split(spare, [held_out_size(labels)])
+    return Trials(trial, labels.hiding(unused), [np.sort(held)], options)
 
 
 def trial_corpus(corpus: Corpus) -> tuple[Corpus, np.ndarray] | None:

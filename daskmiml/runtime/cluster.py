@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import dask
 from dask.delayed import Delayed
 from dask.utils import parse_bytes
 from distributed import Client, KilledWorker, LocalCluster, as_completed, futures_of
@@ -19,6 +20,9 @@ from distributed.diagnostics.progressbar import ProgressBar
 from daskmiml.errors import ClusterError, InputError
 from daskmiml.runtime.progress import Listener, current_listener
 from daskmiml.runtime.resources import IMPORT_BYTES, thread_count, workers
+
+# Dask's own setting hands every freed array back to the system, and faulting it in again halves the speed.
+MALLOC = {"MALLOC_MMAP_THRESHOLD_": 8_000_000, "MALLOC_TRIM_THRESHOLD_": 32_000_000}
 
 
 @contextmanager
@@ -31,6 +35,7 @@ def local_cluster(n_workers: int, memory_limit: str | None = None) -> Iterator[C
     if isinstance(limit, int) and limit < IMPORT_BYTES:
         raise InputError(f"a worker needs {IMPORT_BYTES // 10**6} MB just to start, but the limit is {memory_limit}")
     with (
+        dask.config.set({f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in MALLOC.items()}),
         LocalCluster(
             n_workers=n_workers,
             threads_per_worker=1,

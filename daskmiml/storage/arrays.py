@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 import numpy as np
 import zarr
 from dask.delayed import Delayed
@@ -21,6 +22,7 @@ from daskmiml.runtime.resources import check_on_workers
 from daskmiml.runtime.tasks import constant, task
 
 CHUNK_BYTES = 4_000_000
+CRC_RESIDUE = 0x48674BC7  # the CRC-32C of anything that ends in its own
 
 
 def is_remote(location: str) -> bool:
@@ -61,8 +63,10 @@ class StoredArray(LazyArray):
 
     owner: object = None  # whatever must stay alive for the array to stay on disk
 
-    def __init__(self, location: str, shape: list[int], dtype: str, chunks: list[int], identity: str) -> None:
-        self.location, self.identity = location, identity
+    def __init__(
+        self, location: str, shape: list[int], dtype: str, chunks: list[int], identity: str, compressed: bool
+    ) -> None:
+        self.location, self.identity, self.compressed = location, identity, compressed
         self.shape, self.chunks = tuple(shape), tuple(chunks)
         self.dtype = TEXT if dtype == "text" else np.dtype(dtype)
 
@@ -73,7 +77,7 @@ class StoredArray(LazyArray):
         """An array to fill. Checksums alone read several times faster, so `compress` only what shrinks well."""
         rows = max(min((chunk_bytes or CHUNK_BYTES) // max(math.prod(shape[1:]) * dtype.itemsize, 1), shape[0]), 1)
         chunks = [rows, *(max(size, 1) for size in shape[1:])]
-        array = cls(location, list(shape), _name(dtype), chunks, uuid.uuid4().hex)
+        array = cls(location, list(shape), _name(dtype), chunks, uuid.uuid4().hex, compress)
         zarr.create_array(
             open_store(location, read_only=False),
             shape=shape,
@@ -86,7 +90,13 @@ class StoredArray(LazyArray):
 
     def describe(self) -> dict[str, Any]:
         shape, chunks = list(self.shape), list(self.chunks)
-        return {"shape": shape, "dtype": _name(self.dtype), "chunks": chunks, "identity": self.identity}
+        return {
+            "shape": shape,
+            "dtype": _name(self.dtype),
+            "chunks": chunks,
+            "identity": self.identity,
+            "compressed": self.compressed,
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "owner"}
@@ -104,12 +114,14 @@ class StoredArray(LazyArray):
             rows = slice(int(rows[0]), int(rows[-1]) + 1)
         with self._naming("zarr.json"):
             array = self._open(_NoGaps(open_store(self.location, read_only=True)))
+        if not self.compressed and not is_remote(self.location):
+            return self._read_plain(rows)
         try:
             return np.asarray(array.oindex[rows])
         except Exception:
             # zarr doesn't say which chunk failed.
             for chunk in np.unique(row_numbers(rows) // self.chunks[0]):
-                with self._naming(f"c/{chunk}" + "/0" * (self.ndim - 1)):
+                with self._naming(self._key(chunk)):
                     array[int(chunk) * self.chunks[0]]
             raise
 
@@ -119,6 +131,26 @@ class StoredArray(LazyArray):
             array = self._open(open_store(self.location, read_only=False)).with_config({"write_empty_chunks": True})
         with naming_failures(self.location):
             array[start : start + len(values)] = values
+
+    def _read_plain(self, rows: Rows) -> np.ndarray:
+        """An uncompressed chunk is its values and a checksum. Reading it directly is four times as fast as zarr."""
+        numbers, size = row_numbers(rows), self.chunks[0]
+        out, order = np.empty((len(numbers), *self.shape[1:]), self.dtype), np.argsort(numbers // size, kind="stable")
+        for places in np.split(order, np.flatnonzero(np.diff(numbers[order] // size)) + 1) if len(order) else ():
+            chunk, first = divmod(int(numbers[places[0]]), size)
+            with self._naming(self._key(chunk)):
+                content = Path(self.location, self._key(chunk)).read_bytes()
+                if google_crc32c.value(content) != CRC_RESIDUE:
+                    raise ValueError("its checksum doesn't match")
+                values = np.frombuffer(memoryview(content)[:-4], self.dtype.newbyteorder("<")).reshape(self.chunks)
+            if isinstance(rows, slice):
+                out[places[0] : places[-1] + 1] = values[first : first + len(places)]
+            else:
+                out[places] = values[numbers[places] % size]
+        return out
+
+    def _key(self, chunk: int) -> str:
+        return f"c/{chunk}" + "/0" * (self.ndim - 1)
 
     def _open(self, store: Store) -> zarr.Array:
         array = zarr.open_array(store, mode="r" if store.read_only else "r+", zarr_format=3)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from dask.delayed import Delayed
 
-from daskmiml.runtime.arrays import Array, LazyArray, Rows, Spans, block, row_numbers
+from daskmiml.runtime.arrays import Array, LazyArray, Rows, Spans, block
 from daskmiml.runtime.blocks import cut, cut_aligned
-from daskmiml.runtime.tasks import compute, compute_in_order, constant, task
+from daskmiml.runtime.tasks import compute, compute_in_order, task
 from daskmiml.storage.arrays import StoredArray
 from daskmiml.storage.scratch import Stage
 
@@ -59,17 +59,9 @@ class Grouped(LazyArray):
         return cls(runs, np.array(counts))
 
     def block(self, rows: Rows) -> Delayed:
-        places = self.spans[row_numbers(rows)]
-        if isinstance(self.runs, np.ndarray):
-            return block(self.runs, places)
-        return task(_read_stretches, self.runs, constant(places))
+        return block(self.runs, self.spans[rows])
 
 
 def _write(made: tuple[np.ndarray, np.ndarray], stored: StoredArray, start: int) -> np.ndarray:
     stored.write(made[0], start)
     return made[1]
-
-
-def _read_stretches(runs: StoredArray, places: np.ndarray) -> np.ndarray:
-    order = np.argsort(places)
-    return runs.read(places[order])[np.argsort(order)]
