@@ -1,8 +1,10 @@
 """The errors that a user can mend. Each message is one line that names the cause and the place."""
 
 from collections.abc import Collection
+from importlib import import_module
 from itertools import islice
 from numbers import Integral, Real
+from typing import Any
 
 
 class DaskMIMLError(Exception):
@@ -41,6 +43,14 @@ def some(names: Collection[object], most: int = 3) -> str:
     """The first few of many names, for a message."""
     shown = ", ".join(repr(str(name)[:60]) for name in islice(names, most))
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def require(module: str, extra: str) -> Any:
+    """Import what an extra brings."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise DaskMIMLError(f'this needs {module}; in the daskmiml folder run: pip install ".[{extra}]"') from error
 
 
 def counted(count: int, noun: str) -> str:

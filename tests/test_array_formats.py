@@ -1,3 +1,4 @@
+import hdf5storage
 import numpy as np
 import pytest
 import scipy.io
@@ -71,3 +72,13 @@ def test_published_files(shared_data, file, name):
     np.testing.assert_allclose(bags.instances, expected.instances, rtol=1e-6)
     np.testing.assert_array_equal(bags.offsets, expected.offsets)
     np.testing.assert_array_equal(bags.labels, expected.labels)
+
+
+def test_matlab_version_7_3(tmp_path):
+    hdf5storage.savemat(
+        str(tmp_path / "a.mat"), {"bags": cell(BAGS), "targets": TARGETS, "class_name": cell(["sea", "海"])}
+    )
+    bags = dm.read(tmp_path / "a.mat")
+    assert bags.label_names == ["sea", "海"]
+    np.testing.assert_array_equal(bags.instances, np.vstack(BAGS))
+    np.testing.assert_array_equal(bags.labels, TARGETS.T > 0)

@@ -15,6 +15,7 @@ import daskmiml as dm
 from daskmiml.storage import trees
 
 RANKERS = {"auto": dm.AutoMIML(), "markov": dm.MarkovMIML(), "paper": dm.MarkovMIML.paper()}
+RANKERS |= {name: getattr(dm.baselines, name)() for name in dm.baselines.__all__}
 
 
 @pytest.fixture(params=RANKERS)

@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -118,3 +119,35 @@ def test_workers_follow_relative_and_rewritten_paths(client, tmp_path, monkeypat
         bags, _ = topical_bags(seed=seed)
         assert_same_bags(bags.to_zarr("store"), bags)
         shutil.rmtree("store")
+
+
+@pytest.mark.parametrize("n_first", [1, 20])
+def test_append_is_all_or_nothing(bags, tmp_path, monkeypatch, n_first):
+    monkeypatch.setattr(arrays, "CHUNK_BYTES", 640)
+    first, path = bags[:n_first], tmp_path / "grown"
+    before = first.to_zarr(path)
+    with pytest.raises(dm.InputError, match="already has the bag '000é'"):
+        dm.ingest(bags, path, append=True)
+    with monkeypatch.context() as patch:  # killed just before the record, with no chance to tidy up
+        patch.setattr(folders, "_sweep", lambda _: None)
+        patch.setattr(folders, "_write_record", lambda *_: sys.exit())
+        with pytest.raises(SystemExit):
+            dm.ingest(bags[25:], path, append=True)
+    assert_same_bags(dm.read(path), first)
+    assert_same_bags(dm.ingest(bags[n_first:], path, append=True), bags)
+    if n_first > 1:
+        np.testing.assert_array_equal(before.instances, first.instances)
+
+
+def test_appended_labels_are_matched_by_name_and_numbering_goes_on(tmp_path):
+    dm.Bags.from_list([[[1]]], [["sea"]]).to_zarr(tmp_path / "store")
+    bags = dm.ingest(dm.Bags.from_list([[[2.5]], [[3]]], [["air", "sea"], None]), tmp_path / "store", append=True)
+    assert (bags.label_names, bags.ids.tolist()) == (["sea", "air"], ["0", "1", "2"])
+    np.testing.assert_array_equal(np.c_[bags.instances, bags.labels], [[1, 1, 0], [2.5, 1, 1], [3, np.nan, np.nan]])
+
+
+def test_new_labels_leave_the_instances_where_they_are(run, store, tmp_path):
+    (tmp_path / "labels.csv").write_text("bag_id,labels\n001é,sky\n")
+    identity = dm.read(store).instances.identity
+    run("ingest", store, store, "--labels", tmp_path / "labels.csv", "--overwrite")
+    assert (dm.read(store).label_names, dm.read(store).instances.identity) == (["sky"], identity)

@@ -117,3 +117,25 @@ def test_labels_are_curated_between_runs(run, refused, command, tmp_path):
     run(*command("state"))
     assert set(pd.read_csv(tmp_path / "state.csv").label.tail(100)) == {"a", "b", "c", "sand"}
     assert dm.load(tmp_path / "state").label_names_ == ["a", "b", "c", "sand"]
+
+
+def test_discoveries_reach_the_rankers_through_a_label_file(run, command, tmp_path):
+    run(*command("state"))
+    run(
+        "labels",
+        tmp_path / "state",
+        "--rename",
+        "new-1",
+        "sand",
+        "--export",
+        tmp_path / "found.csv",
+        "--training",
+        tmp_path / "train.csv",
+    )
+    run("ingest", tmp_path / "train.csv", tmp_path / "all")
+    for batch in (tmp_path / "in").iterdir():
+        run("ingest", batch, tmp_path / "all", "--append")
+    run("fit", tmp_path / "all", "--labels", tmp_path / "found.csv", "--out", tmp_path / "model")
+    model, (x, topics) = dm.load(tmp_path / "model"), draw(300, WITH_TWO_NEW, 9)
+    assert model.label_names_ == ["a", "b", "c", "new-2", "sand"]
+    assert max((model.predict(x)[:, -1] == (topics == topic)).mean() for topic in (3, 4)) > 0.98

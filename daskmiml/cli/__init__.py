@@ -22,6 +22,7 @@ def commands() -> None:
 for command in (
     demo.demo,
     data.ingest,
+    data.export,
     data.info,
     ranking.rank,
     ranking.fit,

@@ -11,16 +11,6 @@ import click
 
 from daskmiml.runtime.progress import reporting_to
 
-METRIC_TITLES = {
-    "one_error": "one-error",
-    "coverage": "coverage",
-    "ranking_loss": "ranking loss",
-    "average_precision": "average precision",
-    "hamming_loss": "Hamming loss",
-    "micro_f1": "micro F1",
-    "macro_f1": "macro F1",
-}
-
 
 @contextmanager
 def progress_bars() -> Iterator[None]:

@@ -14,16 +14,30 @@ LISTED_LABELS = 20
 @click.command()
 @click.argument("source")
 @click.argument("store")
+@click.option("--append", is_flag=True, help="Add the bags to the store, all or nothing.")
 @options.overwrite("store")
 @options.reads_data
 @options.runs_on_dask
-def ingest(source: str, store: str, overwrite: bool, reading: dict[str, Any]) -> None:
+def ingest(source: str, store: str, append: bool, overwrite: bool, reading: dict[str, Any]) -> None:
     """Copy SOURCE into a checksummed zarr STORE."""
-    from daskmiml.storage.folders import check_destination
+    if append and overwrite:
+        raise click.UsageError("give --append or --overwrite, not both")
+    bags = dm.ingest(source, store, append=append, overwrite=overwrite, **reading)
+    for note in bags.notes:
+        say(note)
+    say(f"{store} holds {bags.summary()}")
 
-    check_destination(store, "store", overwrite=overwrite)
-    bags = dm.read(source, **reading).to_zarr(store, overwrite=overwrite)
-    say(f"Stored {bags.summary()} in {store}")
+
+@click.command()
+@click.argument("store")
+@click.argument("file")
+@options.overwrite("export")
+@options.reads_data
+def export(store: str, file: str, overwrite: bool, reading: dict[str, Any]) -> None:
+    """Write STORE as a .parquet or relational .arff FILE."""
+    bags = options.read_data(store, reading)
+    dm.export(bags, file, overwrite=overwrite)
+    say(f"Wrote {bags.summary()} to {file}")
 
 
 @click.command()
@@ -32,7 +46,7 @@ def ingest(source: str, store: str, overwrite: bool, reading: dict[str, Any]) ->
 @options.reads_data
 def info(data: str, as_json: bool, reading: dict[str, Any]) -> None:
     """Describe DATA, a store or a file."""
-    bags = dm.read(data, **reading)
+    bags = options.read_data(data, reading, aloud=not as_json)
     counts = dict(zip(bags.label_names, bags.labels.counts().tolist(), strict=True))
     sizes = {"min": int(bags.sizes.min()), "mean": float(bags.sizes.mean()), "max": int(bags.sizes.max())}
     facts = {
@@ -43,7 +57,15 @@ def info(data: str, as_json: bool, reading: dict[str, Any]) -> None:
         "labels": len(counts),
     }
     if as_json:
-        print_json({**facts, "bag_size": sizes, "label_counts": counts, "feature_names": bags.feature_names})
+        print_json(
+            {
+                **facts,
+                "bag_size": sizes,
+                "label_counts": counts,
+                "feature_names": bags.feature_names,
+                "notes": bags.notes,
+            }
+        )
         return
     bag_size = f"{sizes['min']:,} to {sizes['max']:,}, mean {sizes['mean']:.1f}"
     print_table([*((name, f"{count:,}") for name, count in facts.items()), ("bag size", bag_size)])

@@ -1,12 +1,14 @@
 """A tour that needs no file and no download."""
 
 import tempfile
+from typing import Any
 
 import click
 
 import daskmiml as dm
-from daskmiml.cli.console import METRIC_TITLES, print_table, progress_bars, say
-from daskmiml.cli.stream import report
+from daskmiml.cli import options
+from daskmiml.cli.console import print_table, progress_bars, say
+from daskmiml.cli.stream import tell
 
 SHOWN_BAGS = 8
 KNOWN_DIGITS, TRAINING_IMAGES = 8, 800
@@ -14,54 +16,72 @@ KNOWN_DIGITS, TRAINING_IMAGES = 8, 800
 
 @click.command()
 @click.option("--workers", type=click.IntRange(1), default=2, help="Local worker processes.")
-def demo(workers: int) -> None:
+@options.report
+@options.overwrite("report")
+def demo(workers: int, report: str | None, overwrite: bool) -> None:
     """Rank bags of handwritten digits on a local cluster, then discover new digits in a stream."""
+    from daskmiml.evaluation.report import check_report, write_report
     from daskmiml.runtime.cluster import local_cluster
 
+    if report:
+        check_report(report, overwrite=overwrite)
     say(f"Starting a local cluster of {workers} workers.")
     with tempfile.TemporaryDirectory() as folder, local_cluster(workers), progress_bars():
-        _rank_digits(folder)
-        _discover_digits()
+        sections = _rank_digits(folder, bool(report)) + _discover_digits(bool(report))
+    if report:
+        write_report(report, "daskmiml on handwritten digits", sections, overwrite=overwrite)
+        say(f"\nThe pictures are in {report}")
 
 
-def _rank_digits(folder: str) -> None:
+def _rank_digits(folder: str, with_report: bool) -> list[Any]:
     import numpy as np
 
     from daskmiml.data.digits import digit_bags
+    from daskmiml.evaluation.report import Section
+    from daskmiml.scoring.metrics import TITLES, Tally
 
     truth = digit_bags()
     hidden = np.flatnonzero(np.arange(len(truth)) % 4)
     bags = truth.with_labels(truth.labels.hiding(hidden)).to_zarr(f"{folder}/digits.zarr")
-    say(f"Stored {bags.summary()}.")
-    say("A bag holds one to four digit images. Its labels say which digits, but not which image is which.\n")
+    story = "A bag holds one to four digit images. Its labels say which digits, but not which image is which."
+    say(f"Stored {bags.summary()}.\n{story}")
 
     model = dm.AutoMIML().fit(bags)
     say(f"AutoMIML chose {model.summary()}.\n")
-    scores, labels = np.asarray(model.scores_)[hidden], truth.labels[hidden]
+    scores, labels = model.scores_[hidden], truth.labels[hidden]
     predicted = model.calibration_.predict(scores)
-    rows: list[tuple[str, ...]] = [("unlabelled bag", "holds", "predicted", "ranking")]
-    for place, bag in enumerate(bags.ids[hidden[:SHOWN_BAGS]]):
+    header, rows = ["unlabelled bag", "holds", "predicted", "ranking"], []
+    for place, bag in enumerate(truth.ids[hidden[:SHOWN_BAGS]]):
         digits = np.flatnonzero(labels[place]), np.flatnonzero(predicted[place]), np.argsort(-scores[place])
-        rows.append((bag, *(" ".join(map(str, part)) for part in digits)))
-    print_table(rows)
+        rows.append([bag, *(" ".join(map(str, part)) for part in digits)])
+    print_table([header, *rows])
     say(f"\nOver all {len(hidden)} unlabelled bags:")
-    metrics = dm.metrics.Tally.of(labels, scores, predicted).metrics()
-    print_table([(title, f"{metrics[name]:.3f}") for name, title in METRIC_TITLES.items()])
+    metrics = [[TITLES[name], f"{value:.3f}"] for name, value in Tally.of(labels, scores, predicted).metrics().items()]
+    print_table(metrics)
+    if not with_report:
+        return []
+    shown = [[*row, _images(truth[bag])] for row, bag in zip(rows, hidden, strict=False)]
+    return [
+        Section("Ranking unlabelled bags", story, None, [*header, "images"], shown),
+        Section("How well", f"Over all {len(hidden)} unlabelled bags.", None, ["metric", "value"], metrics),
+    ]
 
 
-def _discover_digits() -> None:
+def _discover_digits(with_report: bool) -> list[Any]:
     import numpy as np
 
     from daskmiml.data.digits import digit_images
+    from daskmiml.evaluation.report import stream_sections
 
     images = digit_images()
     digits = np.asarray(images.labels).argmax(axis=1)
     train = np.flatnonzero(digits[:TRAINING_IMAGES] < KNOWN_DIGITS)
-    model = dm.MuPND().fit(images[train], images.labels.take(train).columns(slice(KNOWN_DIGITS)))
-    arriving, digits = images[TRAINING_IMAGES:].with_labels(None), digits[TRAINING_IMAGES:]
+    model = dm.MuPND().fit(images[train], images.labels.take(train).take_columns(slice(KNOWN_DIGITS)))
+    arriving, digits, results = images[TRAINING_IMAGES:].with_labels(None), digits[TRAINING_IMAGES:], []
     say(f"\nMuPND has learned the digits 0 to {KNOWN_DIGITS - 1}. Now {len(arriving)} images of all ten arrive.")
     for result in model.process_stream(arriving[start : start + 100] for start in range(0, len(arriving), 100)):
-        report(model, result)
+        tell(model, result)
+        results.append((result.novelty, result.flagged))
     rows = [("discovered", "is mostly", "precision", "recall")]
     for name, chosen in zip(model.discoveries_, model.predict(arriving).T[KNOWN_DIGITS:] > 0, strict=True):
         digit = np.bincount(digits[chosen], minlength=1).argmax()
@@ -70,3 +90,13 @@ def _discover_digits() -> None:
         )
     say()
     print_table(rows)
+    if not with_report:
+        return []
+    novelty, flagged = map(np.concatenate, zip(*results, strict=True))
+    return stream_sections(novelty, flagged, model.discoveries_, lambda ids: _images(images[np.isin(images.ids, ids)]))
+
+
+def _images(bags: Any) -> list[Any]:
+    from daskmiml.evaluation.report import image
+
+    return [image(pixels.reshape(8, 8), "a handwritten digit") for pixels in bags.instances]

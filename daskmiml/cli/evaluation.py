@@ -6,34 +6,60 @@ import click
 
 import daskmiml as dm
 from daskmiml.cli import options
-from daskmiml.cli.console import METRIC_TITLES, print_json, print_table, say
-from daskmiml.cli.ranking import METHODS, method, searches
+from daskmiml.cli.console import print_json, print_table, say
+from daskmiml.cli.ranking import METHODS, searches
+
+
+def _methods(_context: Any, _parameter: Any, given: tuple[str, ...]) -> list[str]:
+    names = [name.strip().lower() for text in given for name in text.split(",")]
+    if strangers := set(names) - {*METHODS, "all"}:
+        raise click.BadParameter(f"{min(strangers)!r} is not one of {', '.join(METHODS)} or all")
+    return list(METHODS) if "all" in names else names
 
 
 @click.command()
 @click.argument("data")
-@method
+@click.option(
+    "--method", "methods", multiple=True, default=["automiml"], callback=_methods, metavar="A,B",
+    help=f"One or several of {', '.join(METHODS)}; or all.",
+)  # fmt: skip
 @searches
 @click.option("--folds", type=click.IntRange(2), show_default="10", help="Stratified folds of the labelled bags.")
 @options.seed
 @options.as_json
+@options.report
+@options.overwrite("report")
 @options.reads_data
 @options.runs_on_dask
 @options.uses_scratch
 def evaluate(
-    data: str, method: str, folds: int | None, seed: int, as_json: bool, search: dict[str, Any], reading: dict[str, Any]
-) -> None:
+    data: str, methods: list[str], search: dict[str, Any], folds: int | None, seed: int, as_json: bool,
+    report: str | None, overwrite: bool, reading: dict[str, Any],
+) -> None:  # fmt: skip
     """Cross-validate on the labelled bags of DATA."""
-    bags = dm.read(data, **reading)
-    result = dm.evaluate(METHODS[method](seed, **search), bags, folds, seed)
-    mean, std = result.mean, result.std
+    from daskmiml.evaluation.report import check_report, comparison_sections, write_report
+    from daskmiml.scoring.metrics import TITLES
+
+    if report:
+        check_report(report, overwrite=overwrite)
+    bags = options.read_data(data, reading, aloud=not as_json)
+    results = dm.compare(
+        {name: METHODS[name](seed, **search) for name in methods}, bags, folds, seed, explain=bool(report)
+    )
     if as_json:
-        metrics = {
-            name: {"mean": mean[name], "std": std[name], "folds": values.tolist()}
-            for name, values in result.per_fold.items()
-        }
-        print_json({method: {**metrics, "seconds": result.seconds}})
-        return
-    say(f"{len(result.per_fold['coverage'])} folds of {bags.labelled.sum():,} labelled bags, mean ± s.d.\n")
-    rows = [(title, f"{mean[name]:.3f} ± {std[name]:.3f}") for name, title in METRIC_TITLES.items()]
-    print_table([("", method), *rows, ("seconds", f"{result.seconds:.1f}")])
+        print_json({name: _as_json(result) for name, result in results.items()})
+    else:
+        say(f"{len(results[methods[0]].folds)} folds of {bags.labelled.sum():,} labelled bags, mean ± s.d.\n")
+        rows = [
+            (title, *(f"{r.mean[m]:.3f} ± {r.std[m]:.3f}" for r in results.values())) for m, title in TITLES.items()
+        ]
+        print_table([("", *results), *rows, ("seconds", *(f"{result.seconds:.1f}" for result in results.values()))])
+    if report:
+        title = f"{click.format_filename(data, shorten=True)}: {bags.summary()}"
+        write_report(report, title, comparison_sections(results, bags.label_names), overwrite=overwrite)
+
+
+def _as_json(result: Any) -> dict[str, Any]:
+    mean, std = result.mean, result.std
+    metrics = {name: {"mean": mean[name], "std": std[name], "folds": v.tolist()} for name, v in result.per_fold.items()}
+    return {**metrics, "seconds": result.seconds}

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,6 +16,7 @@ Command = Callable[..., None]
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 top = click.option("--top", type=click.IntRange(1), default=5, help="Labels a bag, besides any others predicted.")
+report = click.option("--report", metavar="FILE.html", help="Also write the results as one page with plots.")
 seed = click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Seeds every random choice.")
 
 
@@ -40,12 +42,43 @@ def gathered(name: str, *options: Callable[[Command], Command]) -> Callable[[Com
     return decorate
 
 
+def _names(name: str, help: str) -> Callable[[Command], Command]:
+    def split(_context: Any, _parameter: Any, text: str | None) -> list[str] | None:
+        return None if text is None else [part for part in text.split(",") if part]
+
+    return click.option(name, metavar="A,B*", callback=split, help=help)
+
+
 reads_data = gathered(
     "reading",
-    click.option(
-        "--empty", type=click.Choice(["unlabelled", "negative"]), help="What a bag whose labels are all 0 is."
-    ),
+    click.option("--labels", metavar="FILE", help="Take the labels from this table, joined on the bag id."),
+    click.option("--empty", type=click.Choice(["unlabelled", "negative"]), help="What a bag with all labels 0 is."),
+    click.option("--bag-column", metavar="NAME", help="The column of bag ids."),
+    click.option("--labels-column", metavar="NAME", help="The column of label names."),
+    _names("--label-columns", "The 0/1 columns that are labels."),
+    _names("--feature-columns", "The columns that are features."),
+    _names("--ignore-columns", "Columns to leave out."),
+    click.option("--instance-id-column", metavar="NAME", help="The column of instance ids."),
+    _names("--carry-columns", "Columns to keep as text, for explanations."),
+    click.option("--label-separator", metavar="TEXT", help="Between label names, if not |."),
+    click.option("--delimiter", metavar="CHARACTER", help="Between cells, if not a comma, semicolon or tab."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+    click.option("--encoding", metavar="NAME", help="If not UTF-8, such as cp1252 or utf-16."),
+    click.option("--fill", type=float, help="The number to put for missing feature values."),
+    click.option("--label-xml", metavar="FILE", help="An ARFF file's label list, if it isn't beside it."),
 )
+
+
+def read_data(path: str, reading: dict[str, Any], *, aloud: bool = True) -> Any:
+    """`daskmiml.read`, with its notes printed."""
+    import daskmiml as dm
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Left out")
+        bags = dm.read(path, **reading)
+    for note in bags.notes if aloud else ():
+        say(note)
+    return bags
 
 
 def runs_on_dask(command: Command) -> Command:

@@ -20,6 +20,10 @@ METHODS: dict[str, Callable[..., "Ranker"]] = {
     "automiml": lambda seed, **_: dm.AutoMIML(random_state=seed),
     "markov": lambda seed, **search: dm.MarkovMIML(random_state=seed, **search),
     "paper": lambda seed, **search: dm.MarkovMIML.paper(random_state=seed, **search),
+    "mimlsvm": lambda seed, **_: dm.baselines.MIMLSVM(random_state=seed),
+    "mimlknn": lambda seed, **_: dm.baselines.MIMLkNN(random_state=seed),
+    "mimlboost": lambda seed, **_: dm.baselines.MIMLBoost(random_state=seed),
+    "m3miml": lambda seed, **_: dm.baselines.M3MIML(random_state=seed),
 }
 searches = options.gathered(
     "search",
@@ -59,7 +63,7 @@ def rank(
 ) -> None:  # fmt: skip
     """Rank the labels of every unlabelled bag in DATA."""
     _check_outputs(listing["out"], save_model, overwrite)
-    bags = dm.read(data, **reading)
+    bags = options.read_data(data, reading)
     (rows,) = (~bags.labelled).nonzero()
     if len(rows) == 0:
         raise InputError(f"every bag in {data} is labelled, so there is none to rank; `evaluate` measures a model")
@@ -84,7 +88,7 @@ def fit(
 ) -> None:
     """Fit a model on DATA and save it."""
     _check_outputs(None, out, overwrite)
-    _save(_fit(dm.read(data, **reading), method, seed, search), out, overwrite)
+    _save(_fit(options.read_data(data, reading), method, seed, search), out, overwrite)
 
 
 @click.command()
@@ -102,7 +106,7 @@ def predict(model: str, data: str, listing: dict[str, Any], overwrite: bool, rea
 
     _check_outputs(listing["out"], None, overwrite)
     loaded = dm.load(model)
-    bags = dm.read(data, **{**reading, "empty": reading["empty"] or "unlabelled"})  # its labels aren't used
+    bags = options.read_data(data, {**reading, "empty": reading["empty"] or "unlabelled"})  # its labels aren't used
     if not hasattr(loaded, "lazy_scores"):
         raise InputError(f"{model} is a stream model; `daskmiml stream` runs those")
     _list(loaded, bags, loaded.lazy_scores(bags), lambda: f"{bags.digest()} {read_record(absolute(model))}", **listing)

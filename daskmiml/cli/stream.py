@@ -22,21 +22,25 @@ if TYPE_CHECKING:
 @click.option("--batch-size", type=click.IntRange(1), default=200, help="Bags to score before learning from them.")
 @click.option("--ignore-labels", is_flag=True, help="Don't learn from true labels in INPUT.")
 @options.top
+@options.report
 @options.seed
 @options.reads_data
 @options.runs_on_dask
 def stream(
     train: str, source: str, state: str, out: str, preset: str, batch_size: int, ignore_labels: bool, top: int,
-    seed: int, reading: dict[str, Any],
+    report: str | None, seed: int, reading: dict[str, Any],
 ) -> None:  # fmt: skip
     """Label INPUT with a model of TRAIN, and discover the labels that it lacks.
 
     INPUT is a file, a store or a folder of batch files. Run the command again to take only what is new.
     """
+    from daskmiml.evaluation.report import check_report, stream_novelty, stream_sections, write_report
     from daskmiml.stream.run import Run
 
+    if report:  # like the output, it covers the whole stream, so each run renews it
+        check_report(report, overwrite=True)
     make = dm.MuPND if preset == "default" else getattr(dm.MuPND, preset)
-    run = Run(state, out, batch_size, top, not ignore_labels, reading, report)
+    run = Run(state, out, batch_size, top, not ignore_labels, reading, tell)
     model, n_taken, passed_over = run.follow(make(random_state=seed), train, source)
     if passed_over:
         say(f"Passed over {some(passed_over)}: not of a known format")
@@ -44,9 +48,12 @@ def stream(
     say(f"Took {counted(n_taken, 'new bag')}; the stream has {model.n_seen_:,}, and {found}")
     if model.n_seen_:
         say(f"The results are in {out}")
+    if report:
+        sections = stream_sections(*stream_novelty(run.tables()), model.discoveries_)
+        write_report(report, f"A stream of {counted(model.n_seen_, 'bag')}", sections, overwrite=True)
 
 
-def report(model: "MuPND", result: "BatchResult") -> None:
+def tell(model: "MuPND", result: "BatchResult") -> None:
     for name in result.discovered:
         found = model.discoveries_[name]
         typical = some(found.typical_ids[:3])

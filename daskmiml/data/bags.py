@@ -1,8 +1,9 @@
 """The container that every other part takes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,8 @@ class Bags:
     id_column: Array  # `ids` and `instance_ids` without reading them whole
     instance_id_column: Array
     feature_names: list[str] | None = None
+    carried: dict[str, Array] = field(default_factory=dict)  # text beside each instance, for explanations
+    notes: list[str] = field(default_factory=list)  # what the reader assumed or left out
 
     @classmethod
     def from_arrays(
@@ -148,6 +151,7 @@ class Bags:
             labels=self.labels.take(rows),
             id_column=subset(self.id_column, rows),
             instance_id_column=subset(self.instance_id_column, members),
+            carried={name: subset(column, members) for name, column in self.carried.items()},
         )
 
     def __iter__(self) -> Iterator["Bags"]:
@@ -168,7 +172,12 @@ class Bags:
     def with_labels(
         self, labels: Any, labelled: Any = None, label_names: Sequence[str] | None = None, *, empty: Empty = None
     ) -> "Bags":
-        """The same instances with other labels. A bare matrix of the same width keeps the label names."""
+        """The same instances with other labels. A bare matrix of the same width keeps the label names.
+
+        Besides the forms of `from_arrays`, `labels` may be a label file, or a data frame with a bag_id column.
+        """
+        if isinstance(labels, str | Path) or "bag_id" in getattr(labels, "columns", ()):
+            return import_module("daskmiml").read(self, labels=labels, empty=empty)
         if (
             label_names is None
             and not names_its_labels(labels)

@@ -1,14 +1,24 @@
 """Line new data up with the features that a model or a store already has."""
 
+import re
+
 import numpy as np
 
 from daskmiml.errors import InputError, some
 from daskmiml.runtime.arrays import Array, Mapped
 
 
+def folded(name: str) -> str:
+    """A column's name without its letter case and spacing."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
 def match_features(instances: Array, names: list[str] | None, n_expected: int, expected: list[str] | None) -> Array:
     """The instances with their columns in the expected order: by name where both sides have names."""
     if names is not None and expected is not None and names != expected:
+        spelling = {folded(name): name for name in expected}
+        if len(spelling) == len(expected) and len(set(map(folded, names))) == len(names):
+            names = [spelling.get(folded(name), name) for name in names]
         missing, extra = sorted(set(expected) - set(names)), sorted(set(names) - set(expected))
         if missing or extra:
             faults = [

@@ -72,7 +72,7 @@ class Labels:
     def take(self, rows: np.ndarray | slice) -> "Labels":
         return Labels(self.positive[rows], self.unknown[rows], self.labelled[rows], self.names)
 
-    def columns(self, columns: slice) -> "Labels":
+    def take_columns(self, columns: slice) -> "Labels":
         return Labels(self.positive[:, columns], self.unknown[:, columns], self.labelled, self.names[columns])
 
     def hiding(self, rows: np.ndarray) -> "Labels":
@@ -122,7 +122,13 @@ def from_columns(starts: np.ndarray, columns: np.ndarray, n_labels: int) -> sp.c
 
 
 def as_labels(
-    y: Any, n_bags: int, labelled: Any = None, names: Sequence[str] | None = None, empty: Empty = None
+    y: Any,
+    n_bags: int,
+    labelled: Any = None,
+    names: Sequence[str] | None = None,
+    empty: Empty = None,
+    *,
+    doubt_zeros: bool = False,
 ) -> Labels:
     """Check labels in any of the forms that `Bags.from_arrays` takes."""
     if empty not in (None, "unlabelled", "negative"):
@@ -134,7 +140,7 @@ def as_labels(
     if y is None:
         return Labels.none(n_bags)
 
-    ambiguous = False
+    ambiguous = doubt_zeros
     if isinstance(y, Labels):
         labels = y if names is None else replace(y, names=unique_names(names, y.shape[1]))
     elif _holds_names(y):

@@ -3,11 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse as sp
 
 from daskmiml.data.bags import Bags
+from daskmiml.data.features import match_features
 from daskmiml.data.labels import Labels, from_columns
-from daskmiml.errors import StoreError
-from daskmiml.runtime.arrays import Numbers
+from daskmiml.errors import InputError, StoreError, some
+from daskmiml.runtime.arrays import TEXT, Array, Mapped, Numbers
 from daskmiml.storage.folders import Folder, Writer, writing
 
 KIND = "store"
@@ -21,38 +23,92 @@ def write_store(bags: Bags, path: str | Path, *, overwrite: bool = False) -> Bag
 
 def open_store(path: str | Path) -> Bags:
     """Offsets and labels are read now; instances and ids when they are needed."""
-    return get_bags(Folder(path, KIND))
-
-
-def put_bags(writer: Writer, bags: Bags) -> None:
-    writer.add("instances", bags.instances, "Storing")
-    writer.add("offsets", bags.offsets)
-    for name, column in {"ids": bags.id_column, "instance_ids": bags.instance_id_column}.items():
-        if not isinstance(column, Numbers):
-            writer.add(name, column)
-    writer.details["feature_names"] = bags.feature_names
-    put_labels(writer, bags.labels)
-
-
-def put_labels(writer: Writer, labels: Labels) -> None:
-    writer.add("labelled", labels.labelled)
-    for name, matrix in {"positive": labels.positive, "unknown": labels.unknown}.items():
-        writer.add(f"{name}_cells", np.column_stack(matrix.nonzero()).astype(np.int64))
-    writer.details["labels"] = {"names": labels.names, "revision": writer.generation}
-
-
-def get_bags(folder: Folder) -> Bags:
-    arrays = folder.arrays
+    folder = Folder(path, KIND)
+    arrays, details = folder.arrays, folder.details
     instances, offsets = arrays["instances"], arrays["offsets"].read()
     # The kernels trust these, and a checksum only shows that they are what somebody wrote.
     if offsets[0] != 0 or offsets[-1] != len(instances) or (np.diff(offsets) <= 0).any():
         raise StoreError(f"{arrays['offsets'].location} is damaged: it doesn't cut the instances into bags")
-    ids = arrays.get("ids", Numbers(len(offsets) - 1))
-    instance_ids = arrays.get("instance_ids", Numbers(len(instances)))
-    return Bags(instances, offsets, get_labels(folder), ids, instance_ids, folder.details["feature_names"])
+    ids, instance_ids = (
+        arrays.get("ids", Numbers(len(offsets) - 1)),
+        arrays.get("instance_ids", Numbers(len(instances))),
+    )
+    carried: dict[str, Array] = {name: arrays[f"column-{name}"] for name in details["carried"]}
+    return Bags(
+        instances, offsets, _get_labels(folder), ids, instance_ids, details["feature_names"], carried, details["notes"]
+    )
 
 
-def get_labels(folder: Folder) -> Labels:
+def put_bags(writer: Writer, bags: Bags) -> None:
+    """What is in the writer's folder already stays where it is, so new labels cost no copy of the instances."""
+    columns = {"instances": bags.instances, "ids": bags.id_column, "instance_ids": bags.instance_id_column}
+    writer.arrays = {}
+    for name, column in (columns | {f"column-{name}": column for name, column in bags.carried.items()}).items():
+        if not isinstance(column, Numbers):
+            writer.add(name, column, "Storing")
+    writer.add("offsets", bags.offsets)
+    writer.add("labelled", bags.labelled)
+    for name, matrix in {"positive": bags.labels.positive, "unknown": bags.labels.unknown}.items():
+        writer.add(f"{name}_cells", np.column_stack(matrix.nonzero()).astype(np.int64))
+    labels = {"names": bags.label_names, "revision": writer.generation}
+    writer.details = {
+        "feature_names": bags.feature_names,
+        "labels": labels,
+        "carried": list(bags.carried),
+        "notes": bags.notes,
+    }
+
+
+def append_bags(writer: Writer, old: Bags, new: Bags) -> None:
+    """Bags and instances that have no ids of their own carry on the store's numbering."""
+    instances = match_features(new.instances, new.feature_names, old.n_features, old.feature_names)
+    if set(new.carried) != set(old.carried):
+        raise InputError(
+            f"the store carries the columns {some(old.carried) or 'none'}, but the input {some(new.carried) or 'none'}"
+        )
+    ids: Array = Numbers(len(old) + len(new))
+    if not (isinstance(old.id_column, Numbers) and isinstance(new.id_column, Numbers)):
+        added = _continued(new.id_column, len(old))[:].astype(TEXT)
+        if taken := sorted(set(old.ids.tolist()) & set(added.tolist())):
+            raise InputError(f"the store already has the bag {some(taken)}")
+        ids = np.concatenate([old.ids, added])
+    instance_ids: Array = Numbers(len(old.instances) + len(instances))
+    if not (isinstance(old.instance_id_column, Numbers) and isinstance(new.instance_id_column, Numbers)):
+        instance_ids = writer.joined(
+            "instance_ids", old.instance_id_column, _continued(new.instance_id_column, len(old.instances))
+        )
+    grown = Bags(
+        writer.joined("instances", old.instances, instances),
+        np.r_[old.offsets, old.offsets[-1] + new.offsets[1:]],
+        _stacked(old.labels, new.labels),
+        ids,
+        instance_ids,
+        old.feature_names,
+        {name: writer.joined(f"column-{name}", column, new.carried[name]) for name, column in old.carried.items()},
+        list(dict.fromkeys(old.notes + new.notes)),
+    )
+    put_bags(writer, grown)
+
+
+def _continued(column: Array, count: int) -> Array:
+    return Mapped(column, np.add, count) if isinstance(column, Numbers) else column
+
+
+def _stacked(old: Labels, new: Labels) -> Labels:
+    """Matched by name. A labelled bag lacks the labels that only the other part knows."""
+    names = list(dict.fromkeys(old.names + new.names))
+    column = {name: place for place, name in enumerate(names)}
+
+    def stack(field: str) -> sp.csr_array:
+        matrices = [(getattr(part, field), np.array([column[name] for name in part.names], int)) for part in (old, new)]
+        return sp.vstack(
+            [from_columns(m.indptr, places[m.indices], len(names)) for m, places in matrices], format="csr"
+        ).sorted_indices()
+
+    return Labels(stack("positive"), stack("unknown"), np.r_[old.labelled, new.labelled], names)
+
+
+def _get_labels(folder: Folder) -> Labels:
     names, labelled = folder.details["labels"]["names"], folder.arrays["labelled"].read()
     matrices = []
     for name in ("positive_cells", "unknown_cells"):

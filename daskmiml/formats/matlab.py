@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,19 @@ import scipy.sparse as sp
 
 from daskmiml.data.bags import Bags
 from daskmiml.data.labels import Empty
-from daskmiml.errors import InputError, some
+from daskmiml.errors import DaskMIMLError, InputError, require, some
+from daskmiml.formats.options import open_bytes
 
 HALVES = ("train", "test")
 
 
-def read(path: Path, empty: Empty) -> Bags:
+def read(path: str, empty: Empty) -> Bags:
     try:
-        variables = dict(_flatten(scipy.io.loadmat(path)))
+        with open_bytes(path) as file:
+            is_hdf5 = scipy.io.matlab.matfile_version(file)[0] == 2
+            variables = dict(_flatten_hdf5(file) if is_hdf5 else _flatten(scipy.io.loadmat(file)))
+    except DaskMIMLError:
+        raise
     except Exception as error:  # SciPy raises many kinds
         raise InputError(f"can't be read as a MATLAB file: {error}") from error
     cells = {name: value for name, value in variables.items() if value.dtype == object and value.size}
@@ -55,6 +59,34 @@ def _flatten(variables: dict[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield from _flatten({field: value.flat[0][field] for field in value.dtype.names}, f"{prefix}{name}.")
         else:
             yield prefix + name, value
+
+
+def _flatten_hdf5(source: Any) -> Iterator[tuple[str, Any]]:
+    """Version 7.3, as SciPy gives the earlier ones. HDF5 holds each array transposed, and a cell as references."""
+    h5py = require("h5py", "hdf5")
+
+    def value(node: Any, depth: int = 0) -> Any:
+        if isinstance(node, h5py.Group):  # a sparse matrix
+            shape = int(node.attrs["MATLAB_sparse"]), len(node["jc"]) - 1
+            matrix = sp.csc_array((node.get("data", [])[:], node.get("ir", [])[:], node["jc"][:]), shape=shape)
+            matrix.check_format()
+            return matrix
+        if node.attrs.get("MATLAB_empty", 0) or node.external or node.is_virtual or depth > 1:
+            return np.zeros((0, 0))
+        array = np.asarray(node).T
+        if node.attrs.get("MATLAB_class") in (b"char", "char"):
+            return np.array([array.astype("<u2").tobytes().decode("utf-16-le")])
+        for place in np.ndindex(array.shape) if array.dtype == object else ():
+            array[place] = value(file[array[place]], depth + 1)
+        return array
+
+    with h5py.File(source, "r") as file:
+        nodes: dict[str, Any] = {}
+        file.visititems(nodes.__setitem__)
+        for name, node in nodes.items():
+            variable = isinstance(node, h5py.Dataset) or "MATLAB_sparse" in node.attrs
+            if variable and not name.startswith("#") and "MATLAB_sparse" not in node.parent.attrs:
+                yield name.replace("/", "."), value(node)
 
 
 def _leaf(name: str) -> str:

@@ -2,7 +2,6 @@
 
 import zipfile
 import zlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,15 @@ import numpy as np
 from daskmiml.data.bags import Bags
 from daskmiml.data.labels import Empty
 from daskmiml.errors import InputError, some
+from daskmiml.formats.options import open_bytes
 
 REQUIRED = ("instances", "offsets")
 OPTIONAL = ("labels", "labelled", "label_names", "ids", "instance_ids", "feature_names")
 
 
-def read(path: Path, empty: Empty) -> Bags:
+def read(path: str, empty: Empty) -> Bags:
     try:
-        with path.open("rb") as raw, np.lib.npyio.NpzFile(raw, allow_pickle=False) as file:
+        with open_bytes(path) as raw, np.lib.npyio.NpzFile(raw, allow_pickle=False) as file:
             found = list(file)
             arrays: dict[str, Any] = {name: file[name] for name in REQUIRED + OPTIONAL if name in found}
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:

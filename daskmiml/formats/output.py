@@ -12,10 +12,10 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from daskmiml.errors import InputError, some
+from daskmiml.formats.tags import NO_LABEL
 from daskmiml.storage.files import check_file, replacing
 
 RANKING_COLUMNS = ["bag_id", "rank", "label", "score", "predicted"]
-NO_LABEL = "(none)"
 LABEL_COLUMNS = ["bag_id", "labels"]
 
 

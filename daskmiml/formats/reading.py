@@ -1,32 +1,133 @@
-"""Open any supported source as bags."""
+"""Open any supported source as bags, or stream it into a store."""
 
-from importlib import import_module
+import re
+import warnings
+from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
-from daskmiml.data.bags import Bags
-from daskmiml.data.labels import Empty
-from daskmiml.data.store import open_store
-from daskmiml.errors import InputError
-from daskmiml.storage.arrays import absolute, is_remote
+import pyarrow as pa
 
-READERS = {".npz": "npz", ".mat": "matlab", ".csv": "table", ".parquet": "table"}
+from daskmiml.data.bags import Bags, as_bags
+from daskmiml.data.store import KIND, append_bags, open_store, put_bags
+from daskmiml.errors import InputError, some
+from daskmiml.formats import arff, bag_files, delimited, frames, matlab, npz
+from daskmiml.formats.collect import Collector
+from daskmiml.formats.faults import naming
+from daskmiml.formats.label_files import TABLE_ENDINGS, relabelled
+from daskmiml.formats.options import ReadOptions, ending
+from daskmiml.storage.arrays import absolute
+from daskmiml.storage.folders import Writer, filesystem, writing
+
+ENDINGS = (*TABLE_ENDINGS, ".arff", ".npz", ".mat")
+
+
+def read(source: Any, **options: Any) -> Bags:
+    """Open a store lazily, or read a file, a folder, a data frame or a list of arrays into memory.
+
+    The options are the fields of `daskmiml.formats.options.ReadOptions`; docs/input-formats.md explains them.
+    Whatever was assumed or left out is in the bags' `notes`, and columns left out are also a warning.
+    """
+    bags = _read(source, _checked(options), None)
+    for note in bags.notes:
+        if note.startswith("Left out") and not _is_store(source):
+            warnings.warn(note, stacklevel=2)
+    return bags
+
+
+def ingest(source: Any, store: str | Path, *, append: bool = False, overwrite: bool = False, **options: Any) -> Bags:
+    """Copy what `read` would give into a store, without holding it in memory, and return the store opened.
+
+    `append` adds the bags to a store, all or nothing, and refuses ids that it has.
+    """
+    if append:
+        open_store(store)
+    with writing(store, KIND, overwrite=overwrite or append) as writer:
+        bags = _read(source, _checked(options), writer)
+        append_bags(writer, open_store(store), bags) if append else put_bags(writer, bags)
+    return open_store(store)
 
 
 def is_readable(path: Path) -> bool:
-    return path.suffix.lower() in READERS or (path / "zarr.json").exists()
+    return ending(path) in ENDINGS or (path / "zarr.json").exists()
 
 
-def read(source: str | Path, *, labels: None = None, empty: Empty = None) -> Bags:
-    """Read a file, or open a store lazily. `empty` is as in `Bags.from_arrays`."""
-    path = Path(absolute(source))
-    if is_remote(str(source)) or path.is_dir():
-        bags = open_store(source)
-        return bags.with_labels(bags.labels, empty=empty) if empty else bags
-    if not path.exists():
+def is_table(source: Any) -> bool:
+    return isinstance(source, pa.Table) or (hasattr(source, "columns") and hasattr(source, "index"))
+
+
+def _checked(options: dict[str, Any]) -> ReadOptions:
+    known = [field.name for field in fields(ReadOptions)]
+    if strangers := [name for name in options if name not in known]:
+        raise InputError(f"there is no reading option {some(strangers)}, only {', '.join(known)}")
+    if options.get("decimal") not in (None, ".", ","):
+        raise InputError(f"decimal must be '.' or ',', got {options['decimal']!r}")
+    return ReadOptions(**{name: value for name, value in options.items() if value is not None})
+
+
+def _is_store(source: Any) -> bool:
+    return isinstance(source, str | Path) and filesystem(absolute(source)).exists(f"{absolute(source)}/zarr.json")
+
+
+def _read(source: Any, options: ReadOptions, writer: Writer | None) -> Bags:
+    collector, is_path = Collector(options, writer), isinstance(source, str | Path)
+    if _is_store(source) or not (is_path or is_table(source)):
+        bags = open_store(source) if is_path else as_bags(source)
+        bags = bags.with_labels(bags.labels, empty=options.empty) if options.empty else bags
+    elif is_path and not filesystem(absolute(source)).exists(absolute(source)):
         raise InputError(f"{source} doesn't exist")
-    if path.suffix.lower() not in READERS:
-        raise InputError(f"{source}: unknown format; expected a store or a file ending in {', '.join(READERS)}")
-    try:
-        return import_module(f"daskmiml.formats.{READERS[path.suffix.lower()]}").read(path, empty)
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from error
+    else:
+        with naming(source):
+            bags = (
+                _read_path(absolute(source), collector)
+                if is_path
+                else frames.read_tables(frames.frame_tables(source), collector)
+            )
+    labels = collector.options.labels
+    return bags if labels is None else relabelled(bags, labels, options)
+
+
+def _read_path(path: str, collector: Collector) -> Bags:
+    options = collector.options
+    if filesystem(path).isdir(path):
+        return _read_folder(path, collector)
+    empty = options.empty or (None if options.labels is None else "negative")  # its own labels are replaced
+    match ending(path):
+        case ".csv" | ".tsv" | ".txt":
+            return delimited.read(path, collector)
+        case ".parquet" | ".pq":
+            return frames.read_parquet([path], collector)
+        case ".jsonl" | ".ndjson":
+            return frames.read_tables(frames.json_tables(path, options), collector)
+        case ".arff":
+            return arff.read(path, collector)
+        case ".npz":
+            return npz.read(path, empty)
+        case ".mat":
+            return matlab.read(path, empty)
+    raise InputError(f"unknown format; expected a store, a folder, or a file ending in {', '.join(ENDINGS)}")
+
+
+def _read_folder(path: str, collector: Collector) -> Bags:
+    files, prefix = filesystem(path), path.partition("://")[0] + "://" if "://" in path else ""
+    root = prefix + files._strip_protocol(path)
+    found = sorted((prefix + name for name in files.find(path)), key=natural_order)
+    found = [name for name in found if not any(part[:1] in (".", "_") for part in name.removeprefix(root).split("/"))]
+    if arrays := [Path(name) for name in found if ending(name) in bag_files.ENDINGS]:
+        tables = [name for name in found if ending(name) in TABLE_ENDINGS and ending(name) != ".txt"]
+        tables = [name for name in tables if "label" in Path(name).name.lower()] or tables
+        if collector.options.labels is None and len(tables) > 1:
+            raise InputError(
+                f"has several tables, {some([Path(name).name for name in tables])}; name one in labels= (--labels)"
+            )
+        if collector.options.labels is None and tables:
+            collector.options = replace(collector.options, labels=tables[0])
+        return bag_files.read(arrays, collector)
+    if parts := [name for name in found if ending(name) in (".parquet", ".pq")]:
+        return frames.read_parquet(parts, collector, root)
+    raise InputError("is a folder, but not a store, nor of .parquet, .npy or .h5 files")
+
+
+def natural_order(name: str) -> tuple[str, str]:
+    """So that part10 comes after part9."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(30), name), name

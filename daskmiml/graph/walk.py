@@ -44,7 +44,7 @@ def run_walks(graph: Graph, walks: Sequence[Walk], stage: str) -> list[np.ndarra
     """Each walk's states, of shape (corrections, rows, n_labels + 1)."""
     columns = _column_blocks(walks[0].labels)
     results = _run(
-        graph, [walk._replace(labels=walk.labels.columns(part)) for walk in walks for part in columns], stage
+        graph, [walk._replace(labels=walk.labels.take_columns(part)) for walk in walks for part in columns], stage
     )
     return [join_columns(*islice(results, len(columns))) for _ in walks]
 
@@ -52,7 +52,7 @@ def run_walks(graph: Graph, walks: Sequence[Walk], stage: str) -> list[np.ndarra
 def walk_all(graph: Graph, walk: Walk, corpus: Corpus) -> list[Array]:
     """The state of every bag, as blocks of columns that each end in the mass. A large one is kept on disk."""
     title, (n_bags, n_labels) = "Spreading labels", walk.labels.shape
-    jobs = [walk._replace(labels=walk.labels.columns(part)) for part in _column_blocks(walk.labels)]
+    jobs = [walk._replace(labels=walk.labels.take_columns(part)) for part in _column_blocks(walk.labels)]
     if 4 * n_bags * n_labels <= HELD_STATE_BYTES:
         return [result[0] for result in _run(graph, jobs, title)]
     corpus.scratch.require(4 * n_bags * (n_labels + len(jobs)))

@@ -1,5 +1,6 @@
 """A finished walk: the scores of its bags and of new ones, and where a score came from."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +47,9 @@ class Walker(NamedTuple):
         graph, frequencies = corpus.once(build_graph, settings.graph), labels.frequencies()
         state = walk_all(graph, Walk(labels, settings.alpha, (settings.correction,)), corpus)
         factors = label_factors(frequencies, settings)
-        return cls(corpus.bags.with_labels(labels), graph.linker, state, settings.alpha, frequencies, factors)
+        return cls(
+            replace(corpus.bags, labels=labels, carried={}), graph.linker, state, settings.alpha, frequencies, factors
+        )
 
     def fitted_scores(self, rows: np.ndarray | None) -> Array:
         return self._scores(tuple(part if rows is None else subset(part, rows) for part in self.state))

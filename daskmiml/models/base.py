@@ -37,7 +37,7 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
 
     def score(self, X: Any, y: Any = None) -> float:
         """The average precision of the rankings of the labelled bags."""
-        bags = as_bags(X)
+        bags = input_bags(X)
         return metrics.average_precision(bags.labels if y is None else y, self.decision_function(bags))
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> int:
@@ -78,7 +78,7 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
 
     def _as_fitted(self, X: Any) -> Bags:
         check_is_fitted(self)
-        bags = as_bags(X)
+        bags = input_bags(X)
         instances = match_features(bags.instances, bags.feature_names, self.n_features_in_, self.feature_names_)
         return (
             bags
@@ -87,9 +87,18 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
         )
 
 
+def input_bags(X: Any) -> Bags:
+    """A data frame is read as a table, so that its ids and text never become features."""
+    if not hasattr(X, "columns"):
+        return as_bags(X)
+    from daskmiml.formats.reading import read
+
+    return read(X, label_columns=())
+
+
 def labelled_bags(X: Any, y: Any, empty: Empty) -> Bags:
     """The arguments of `fit` as one object."""
-    bags = as_bags(X)
+    bags = input_bags(X)
     return bags if y is None and empty is None else bags.with_labels(bags.labels if y is None else y, empty=empty)
 
 

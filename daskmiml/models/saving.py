@@ -10,6 +10,8 @@ from daskmiml.storage.trees import get_tree, put_tree
 
 KIND, STATE = "model", "stream state"
 HOMES = {
+    "baselines.instances": ["BestInstance", "InstanceMap", "M3MIML", "MIMLBoost", "Votes"],
+    "baselines.medoids": ["MIMLSVM", "MIMLkNN", "MedoidKNN", "MedoidSVM", "Medoids"],
     "data.bags": ["Bags"],
     "data.labels": ["Labels"],
     "embedding.ensemble": ["Ensemble", "Member", "Witness"],

@@ -19,18 +19,20 @@ from daskmiml.scoring.ordering import fall_back, weigh_instances
 
 
 class Explanation(NamedTuple):
-    """Why one bag has its score for one label. Both lists hold (id, value) pairs, the highest first."""
+    """Why one bag has its score for one label. Its lists hold (id, value) pairs, the highest first."""
 
     label: str
     score: float
     probability: float
     instances: list[tuple[Any, float]]  # the bag's key instances, with their `instance_scores`
     bags: list[tuple[str, float]]  # labelled bags, with what each adds to the score
+    carried: dict[str, list[str]]  # for each carried column, its text for the key instances
 
 
 class Ranker(Model):
     """Subclasses set `calibration_` in `_learn`."""
 
+    in_memory = False  # whether a fit is one task, not many
     calibration_: Calibration
     _bags: Bags | None = None  # those given to `fit`; they aren't saved
     _scores: Array | None = None
@@ -106,7 +108,11 @@ class Ranker(Model):
             float(self.calibration_.probabilities(scores)[0, column]),
             list(zip(bag.instance_id_column[keys].tolist(), carried[keys].tolist(), strict=True)),
             [pair for pair in helpers[:top] if pair[1] > 0],
+            {name: column[keys].tolist() for name, column in bag.carried.items()},
         )
+
+    def check_size(self, bags: Bags, labelled: np.ndarray) -> None:
+        """Raise if the method can't take so much."""
 
     def summary(self) -> str:
         """What the fit chose, in a line."""

@@ -53,4 +53,6 @@ def _table(model: Ranker, bags: Bags, ranked: Ranked, with_keys: bool) -> pa.Tab
         listed = bags[rows]
         keys = np.asarray(key_instances(model.lazy_evidence(listed), listed.offsets))[places, ranked.label]
         table = table.append_column("key_instance", pa.array(listed.instance_id_column[keys].tolist()))
+        for name, column in listed.carried.items():
+            table = table.append_column(f"key_{name}", pa.array(column[keys].tolist(), pa.string()))
     return table

@@ -4,7 +4,9 @@ import logging
 import pkgutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -34,8 +36,25 @@ class _Known:
 _known: WeakKeyDictionary["Client", _Known] = WeakKeyDictionary()
 
 
+_inside: ContextVar[bool] = ContextVar("inside", default=False)
+
+
+@contextmanager
+def inside_a_task() -> Iterator[None]:
+    """Run tasks on the spot: waiting for others from within one could stall every thread."""
+    token = _inside.set(True)
+    try:
+        yield
+    finally:
+        _inside.reset(token)
+
+
+def is_inside_a_task() -> bool:
+    return _inside.get()
+
+
 def active_client() -> "Client | None":
-    if "distributed" not in sys.modules:  # then there is none, and importing it is slow
+    if _inside.get() or "distributed" not in sys.modules:  # then there is none, and importing it is slow
         return None
     from distributed import Client
 

@@ -14,7 +14,7 @@ from dask.delayed import Delayed, delayed
 from threadpoolctl import ThreadpoolController
 
 from daskmiml.runtime.progress import current_listener, enter_stage
-from daskmiml.runtime.resources import active_client, thread_count
+from daskmiml.runtime.resources import active_client, is_inside_a_task, thread_count
 
 
 def task(function: Callable[..., Any], *args: Any) -> Any:
@@ -40,6 +40,8 @@ def compute(tasks: Sequence[Delayed], stage: str | None = None) -> list[Any]:
         from daskmiml.runtime.cluster import gather_from
 
         return gather_from(client, tasks, stage)
+    if is_inside_a_task():
+        return list(dask.compute(*tasks, scheduler="sync", callbacks=[]))
     with _single_threaded_blas(), _progress(stage):
         return list(dask.compute(*tasks))
 

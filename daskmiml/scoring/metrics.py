@@ -20,6 +20,14 @@ from daskmiml.scoring.calibration import Calibration
 
 RANKING = ("one_error", "coverage", "ranking_loss", "average_precision")
 PREDICTION = ("hamming_loss", "micro_f1", "macro_f1")
+TITLES = dict(
+    zip(
+        RANKING + PREDICTION,
+        ("one-error", "coverage", "ranking loss", "average precision", "Hamming loss", "micro F1", "macro F1"),
+        strict=True,
+    )
+)
+BINS = 10
 
 
 class Tally(NamedTuple):
@@ -27,14 +35,21 @@ class Tally(NamedTuple):
 
     ranking: np.ndarray  # the sums of RANKING, then the number of bags in them
     outcomes: np.ndarray  # (4, n_labels): true positives, false positives, false negatives, true negatives
+    bins: np.ndarray  # (3, BINS): by probability, the cells, the sum of their probabilities, and the true ones
 
     @classmethod
-    def of(cls, truth: np.ndarray, scores: np.ndarray, predicted: np.ndarray) -> "Tally":
+    def of(
+        cls, truth: np.ndarray, scores: np.ndarray, predicted: np.ndarray, chances: np.ndarray | None = None
+    ) -> "Tally":
         measures = bag_measures(truth, scores)
         judged = measures[~np.isnan(measures[:, 0])]
         yes, no, said = truth == 1, truth == 0, predicted > 0
         outcomes = [cells.sum(axis=0) for cells in (yes & said, no & said, yes & ~said, no & ~said)]
-        return cls(np.r_[judged.sum(axis=0), len(judged)], np.array(outcomes))
+        bins = np.zeros((3, BINS))
+        if chances is not None:
+            places = np.minimum(chances[yes | no] * BINS, BINS - 1).astype(int)
+            bins[:] = [np.bincount(places, values, BINS) for values in (None, chances[yes | no], yes[yes | no])]
+        return cls(np.r_[judged.sum(axis=0), len(judged)], np.array(outcomes), bins)
 
     @classmethod
     def total(cls, tallies: list["Tally"]) -> "Tally":
@@ -54,8 +69,11 @@ class Tally(NamedTuple):
         return dict(zip(RANKING + PREDICTION, map(float, values), strict=True))
 
 
-def tally_block(labels: Labels, scores: np.ndarray, calibration: Calibration) -> Tally:
-    return Tally.of(np.asarray(labels), scores, calibration.predict(scores))
+def tally_block(labels: Labels, scores: np.ndarray, calibration: Calibration) -> tuple[Tally, np.ndarray, np.ndarray]:
+    """With each bag's average precision and top label."""
+    truth, chances = np.asarray(labels), calibration.probabilities(scores)
+    tally = Tally.of(truth, scores, chances >= calibration.thresholds, chances)
+    return tally, bag_measures(truth, scores)[:, -1], scores.argmax(axis=1)
 
 
 def bag_measures(truth: np.ndarray, scores: np.ndarray) -> np.ndarray:

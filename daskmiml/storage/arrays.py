@@ -22,6 +22,7 @@ from daskmiml.runtime.resources import check_on_workers
 from daskmiml.runtime.tasks import constant, task
 
 CHUNK_BYTES = 4_000_000
+TEXT_CHUNK_ROWS = 16_384
 CRC_RESIDUE = 0x48674BC7  # the CRC-32C of anything that ends in its own
 
 
@@ -76,6 +77,7 @@ class StoredArray(LazyArray):
     ) -> "StoredArray":
         """An array to fill. Checksums alone read several times faster, so `compress` only what shrinks well."""
         rows = max(min((chunk_bytes or CHUNK_BYTES) // max(math.prod(shape[1:]) * dtype.itemsize, 1), shape[0]), 1)
+        rows = min(rows, TEXT_CHUNK_ROWS) if dtype.kind in "TU" else rows
         chunks = [rows, *(max(size, 1) for size in shape[1:])]
         array = cls(location, list(shape), _name(dtype), chunks, uuid.uuid4().hex, compress)
         zarr.create_array(
@@ -131,6 +133,14 @@ class StoredArray(LazyArray):
             array = self._open(open_store(self.location, read_only=False)).with_config({"write_empty_chunks": True})
         with naming_failures(self.location):
             array[start : start + len(values)] = values
+
+    def extended(self, values: np.ndarray) -> "StoredArray":
+        """This array with more rows. Whoever knows only the old shape still reads just the old ones."""
+        grown = StoredArray(self.location, **{**self.describe(), "shape": [len(self) + len(values), *self.shape[1:]]})
+        with naming_failures(self.location):
+            self._open(open_store(self.location, read_only=False)).resize(grown.shape)
+        grown.write(values.astype(self.dtype, copy=False), len(self))
+        return grown
 
     def _read_plain(self, rows: Rows) -> np.ndarray:
         """An uncompressed chunk is its values and a checksum. Reading it directly is four times as fast as zarr."""

@@ -1,6 +1,5 @@
 """Which rows of a stream's input are new: a file, a store, or a folder of batch files."""
 
-import re
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskmiml.data.bags import Bags
-from daskmiml.formats.reading import is_readable
+from daskmiml.formats.reading import is_readable, natural_order
 from daskmiml.runtime.arrays import natural_blocks
 from daskmiml.storage.arrays import absolute, is_remote
 from daskmiml.storage.folders import filesystem
@@ -30,7 +29,7 @@ def list_sources(location: str, leave_out: Iterable[str]) -> tuple[dict[str, str
         return {Path(place).name: location}, []
     others = {Path(absolute(path)).resolve() for path in leave_out}
     entries = [path for path in Path(location).iterdir() if path.name[0] not in "._" and path.resolve() not in others]
-    entries.sort(key=lambda path: (re.sub(r"\d+", lambda digits: digits[0].zfill(30), path.name), path.name))
+    entries.sort(key=lambda path: natural_order(path.name))
     sources = {path.name: str(path) for path in entries if is_readable(path)}
     return sources, [path.name for path in entries if path.name not in sources]
 

@@ -1,0 +1,34 @@
+"""Say which file a fault is in."""
+
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from daskmiml.errors import InputError
+
+
+@contextmanager
+def naming(source: Any) -> Iterator[None]:
+    name = source if isinstance(source, str | Path) else "the table"
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
+    except FileNotFoundError as error:
+        raise InputError(f"{error.filename or name} doesn't exist") from error
+    except (
+        pa.ArrowException,
+        OSError,
+        EOFError,
+        UnicodeError,
+        lzma.LZMAError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise InputError(f"{name}: can't be read: {error}") from error
