@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "AutoMIML": "daskmiml.ranking.auto",
     "Bags": "daskmiml.data.bags",
+    "ClusterError": "daskmiml.errors",
     "DaskMIMLError": "daskmiml.errors",
     "InputError": "daskmiml.errors",
     "MarkovMIML": "daskmiml.ranking.markov",

@@ -110,9 +110,7 @@ def workers(folder):
         "exact",
     )
     threads, one, two = command(*job), command(*job, "--workers", 1), command(*job, "--workers", 2)
-    print(
-        f"threads {threads:.1f} s, one worker {one:.1f} s, two {two:.1f} s: {one / two:.2f} times one, {two / threads:.2f} of the threads' time"
-    )
+    print(f"threads {threads:.1f} s, one worker {one:.1f} s, two {two:.1f} s")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 
+import dask
 import numpy as np
 import pandas as pd
 import psutil
@@ -49,7 +50,14 @@ def test_a_worker_killed_in_each_stage_changes_nothing(store, tmp_path):
     bags, killed = dm.read(store), []
     models = dm.MarkovMIML.paper(search="approximate"), dm.AutoMIML(n_landmarks=50, walk=False)
     expected = [model.fit(bags).scores_ for model in models]
-    with LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **LOOPBACK) as cluster, Client(cluster):
+    impatient = dask.config.set(
+        {"distributed.comm.timeouts.connect": "2s", "distributed.scheduler.allowed-failures": 20}
+    )
+    with (
+        impatient,
+        LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **LOOPBACK) as cluster,
+        Client(cluster),
+    ):
 
         def kill(stage, done, total):
             pids = [nanny.pid for nanny in cluster.workers.values() if nanny.pid and psutil.pid_exists(nanny.pid)]
@@ -158,11 +166,11 @@ def test_unfit_workers_are_reported_at_once(cluster, store, tmp_path):
 
 
 def test_a_cluster_started_by_hand_whose_worker_comes_late(run, store, tmp_path):
-    dask, file = [sys.executable, "-m", "dask"], tmp_path / "scheduler.json"
+    program, file = [sys.executable, "-m", "dask"], tmp_path / "scheduler.json"
     loopback = ["--scheduler-file", file, "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    started = [subprocess.Popen([*dask, "scheduler", *loopback, "--port", "0"], stderr=subprocess.DEVNULL)]
+    started = [subprocess.Popen([*program, "scheduler", *loopback, "--port", "0"], stderr=subprocess.DEVNULL)]
     late = threading.Timer(
-        1, lambda: started.append(subprocess.Popen([*dask, "worker", *loopback], stderr=subprocess.DEVNULL))
+        1, lambda: started.append(subprocess.Popen([*program, "worker", *loopback], stderr=subprocess.DEVNULL))
     )
     try:
         while not (file.exists() and file.read_text().endswith("}")):

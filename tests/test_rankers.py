@@ -16,6 +16,7 @@ from daskmiml.storage import trees
 
 RANKERS = {"auto": dm.AutoMIML(), "markov": dm.MarkovMIML(), "paper": dm.MarkovMIML.paper()}
 RANKERS |= {name: getattr(dm.baselines, name)() for name in dm.baselines.__all__}
+RANKERS["MIMLkNN"].set_params(n_neighbors=3)  # ten would be half of some corpora here
 
 
 @pytest.fixture(params=RANKERS)

@@ -72,6 +72,7 @@ def test_a_csv_as_people_save_it(tmp_path, text):
         (PLAIN.replace("bag_id", "docId"), "'docId' may be the bags' ids.*--bag-column"),
         (PLAIN.replace("a,b", "a,a"), "more than one column 'a'"),
         (PLAIN.encode("cp1252"), "--encoding"),
+        (PLAIN + "Total,,16,20.5\n", "totals"),
         ("1.5,2.5\n3.5,4.5\n5,6\n", "no header"),
         ("n,f0,f1\n" + "".join(f"{n},0.{n},0.5\n" for n in range(20)), "'n' counts upward"),
         ("a,b\n" + "1" * (options.LONGEST_LINE + 9), "line 2 is longer than the limit"),

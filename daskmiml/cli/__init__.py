@@ -3,6 +3,7 @@
 Commands import the library when they run, so that `--help` doesn't wait for it.
 """
 
+import io
 import sys
 from typing import NoReturn
 
@@ -35,6 +36,8 @@ for command in (
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a name that the terminal can't show is no reason to fail
     try:
         commands.main(arguments, "daskmiml", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import functools
+import logging
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -100,6 +101,7 @@ def runs_on_dask(command: Command) -> Command:
             if workers or scheduler or scheduler_file:
                 from daskmiml.runtime.cluster import connect, local_cluster
 
+                logging.getLogger("asyncio").setLevel(logging.CRITICAL)  # it complains of waits cut short by Ctrl-C
                 stack.enter_context(
                     local_cluster(workers, memory_limit) if workers else connect(scheduler, scheduler_file)
                 )

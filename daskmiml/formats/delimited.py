@@ -32,6 +32,7 @@ from daskmiml.formats.tags import BLANKS
 
 SAMPLE_LINES, SAMPLE_CHARACTERS = 300, 1_000_000
 NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
+TOTALS = ("total", "totals", "grand_total", "sum")
 MISSING = ["", " ", *sorted({form for word in BLANKS for form in (word, word.upper(), word.title())} | {"NaN"})]
 
 
@@ -66,7 +67,15 @@ def read(path: str, collector: Collector) -> Bags:
     decimal = options.decimal or _decimal([cell.strip() for name in numbers for cell in columns[name]])
     parts = (_with_lists(part, listed) for part in tables(path, shape, options, numbers, decimal))
     batches = (table.to_batch(part, roles, options) for part in parts)
-    return table.collect(batches, roles, table.feature_names(sample, roles), collector)
+    bags = table.collect(batches, roles, table.feature_names(sample, roles), collector)
+    if (
+        len(bags) > 1
+        and folded(last := str(bags.id_column[-1])) in TOTALS
+        and bags.sizes[-1] == 1
+        and not bags.labelled[-1]
+    ):
+        raise InputError(f"its last row, {last!r}, looks like a spreadsheet's totals; delete it, or give it another id")
+    return bags
 
 
 def find_shape(path: str, options: ReadOptions) -> Shape:

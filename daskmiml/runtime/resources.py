@@ -127,6 +127,8 @@ def _tightest() -> tuple[int, int]:
 def _ask(client: "Client", name: str, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
     known = _known[client]
     new = [address for address in known.workers if (name, address) not in known.passed]
+    # Asking a worker that has died would hang until the connection times out.
+    new = new and [address for address in client.nthreads() if address in new]
     answers = client.run(function, *args, workers=new, on_error="return") if new else {}
     # A worker that has just died has nothing to answer for.
     return {address: answer for address, answer in answers.items() if not isinstance(answer, OSError)}

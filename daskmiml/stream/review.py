@@ -25,8 +25,9 @@ ROUNDS = 4
 FLOOR = 0.25  # of a typical member's score, below which no row joins a topic
 TOPIC_STRENGTH = 0.4
 FRINGE, FRINGE_PURITY, FRINGE_ERRORS = 0.85, 0.25, 0.25
+BALLS = (0.3, 0.6, 0.9)  # the shares of a candidate that they hold
 ONSETS = (1, 2, 4, 8, 16)  # a topic may fill only the last half, quarter... of the window
-SUPPORTING_CHANCE = 1e-3  # enough for a candidate when there is other evidence of something new
+SUPPORTING_CHANCE = 2e-3  # enough for a candidate when there is other evidence of something new
 
 
 class Question(NamedTuple):
@@ -73,6 +74,11 @@ class Scene:
             weights[~self.stream] = shifted * familiar.sum() / len(shifted)
         return weights
 
+    def differs(self, topics: np.ndarray) -> bool:
+        """Whether the recent rows outside the topics differ from the reference by more than drift."""
+        contrast = (self.recent & (topics < 0)) - self.expected(topics)
+        return difference_chance(self.smoother, contrast, self.estimates) < self.question.significance / 2
+
     def top_rows(self, scores: np.ndarray, expected: np.ndarray, purity: float, among: np.ndarray) -> np.ndarray:
         """The best-scoring rows, down to where the reference explains too many of the stream's."""
         order = np.flatnonzero(among)[np.argsort(-scores[among], kind="stable")]
@@ -118,7 +124,7 @@ def _find_topics(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
     n_old = question.n_topics
     expected = scene.expected(scene.topics)
     unexplained = scene.recent & (scene.topics < 0)
-    differs = difference_chance(scene.smoother, unexplained - expected, scene.estimates) < question.significance / 2
+    differs = scene.differs(scene.topics)
 
     excess = scene.smoother.held_out(stream - expected)
     ordinary = excess < np.median(excess[~stream])
@@ -132,7 +138,12 @@ def _find_topics(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
     n_all = max(topics.max() + 1, n_old)
     topics, regions = _refine(scene, topics, n_all, expected)
 
-    new = [topic for topic in range(n_old, n_all) if _convinces(scene, regions == topic, differs)][: question.room]
+    new, settled = list[int](), scene.topics
+    for topic in sorted(range(n_old, n_all), key=lambda topic: -np.count_nonzero(topics == topic)):
+        if len(new) < question.room and _convinces(scene, regions == topic, differs, not n_old and not new):
+            # What one topic explains is no evidence for the next.
+            new, settled = [*new, topic], np.where(topics == topic, topic, settled)
+            differs = differs and scene.differs(settled)
     numbers = np.full(n_all + 1, -1)
     numbers[[*range(n_old), *new]] = np.arange(n_old + len(new))
     doubtful = (regions >= 0) & (numbers[topics] < 0) & stream
@@ -184,7 +195,7 @@ def _refine(scene: Scene, topics: np.ndarray, n_topics: int, expected: np.ndarra
     return topics, regions
 
 
-def _convinces(scene: Scene, region: np.ndarray, differs: bool) -> bool:
+def _convinces(scene: Scene, region: np.ndarray, differs: bool, first: bool) -> bool:
     """Judge a candidate against a reference that has been given every chance to explain it as drift."""
     question = scene.question
     n_stream = int(np.count_nonzero(region & scene.recent))
@@ -198,12 +209,22 @@ def _convinces(scene: Scene, region: np.ndarray, differs: bool) -> bool:
     explained = expected[region].sum() * min(rest, 1)
     if n_stream < question.least or explained > (1 - TOPIC_PURITY) * n_stream:
         return False
+    chance = _chance(scene, region, expected, odds)
+    if offshoot or (differs and first):
+        return chance < SUPPORTING_CHANCE
+    if differs and chance < SUPPORTING_CHANCE / 50:  # the difference may be only what other topics left behind
+        return True
+    # Alone, it must stand out from all the regions that could have been picked, and so must a plain ball in it:
+    # its own outline may have wound its way round the reference rows.
+    gaps = np.sum((scene.points - scene.points[region & scene.recent].mean(axis=0)) ** 2, axis=1)
+    balls = [(scene.topics < 0) & (gaps <= radius) for radius in np.quantile(gaps[region & scene.recent], BALLS)]
+    plain = min(_chance(scene, ball, expected, odds) for ball in balls)
+    return chance < question.significance / 2 / len(region) and plain < question.significance
+
+
+def _chance(scene: Scene, region: np.ndarray, expected: np.ndarray, odds: float) -> float:
+    """Of so many recent rows in the region, over the whole window or since some onset in it."""
     arrivals, weights = region[scene.recent], expected[region & ~scene.stream] / odds
-    chances = [
-        excess_chance(int(arrivals[-(len(arrivals) // part) :].sum()), weights, odds / part)
-        for part in ONSETS
-        if part <= len(arrivals)
-    ]
-    chance = min(2 * chances[0], 2 * len(chances) * min(chances))
-    # The region was picked among very many. Unless the whole window differs, it must stand out from them all.
-    return chance < (SUPPORTING_CHANCE if differs or offshoot else question.significance / 2 / len(region))
+    parts = [part for part in ONSETS if part <= len(arrivals)]
+    chances = [excess_chance(int(arrivals[-(len(arrivals) // part) :].sum()), weights, odds / part) for part in parts]
+    return min(2 * chances[0], 2 * len(chances) * min(chances))
