@@ -20,6 +20,7 @@ import daskmiml as dm
 from daskmiml.errors import ClusterError
 from daskmiml.graph import approximate
 from daskmiml.runtime.progress import reporting_to
+from daskmiml.runtime.tasks import compute, share, task
 from daskmiml.storage import arrays, scratch
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
@@ -219,3 +220,9 @@ def test_store_scratch_and_model_on_s3(tmp_path, monkeypatch):
             np.asarray(dm.read("s3://corpora/store").instances)
     finally:
         server.stop()
+
+
+def test_a_task_holds_on_to_the_kept_results_in_its_lists(client):
+    total = task(sum, [task(len, share([0] * count, 2)) for count in (1, 2)])
+    time.sleep(0.2)  # long enough for anything that was let go to be forgotten
+    assert compute([total]) == [3]

@@ -54,7 +54,7 @@ class MIMLBoost(Baseline):
     """Boosting over (bag, label) pairs (Zhou and Zhang, 2006). The base learner is weighted ridge regression."""
 
     def __init__(
-        self, *, n_rounds: int = 25, n_landmarks: int = 400, scaling: str = "root-cosine", random_state: Any = 0
+        self, *, n_rounds: int = 25, n_landmarks: int = 400, scaling: str = "cosine", random_state: Any = 0
     ) -> None:
         self.n_rounds = n_rounds
         self.n_landmarks = n_landmarks
@@ -85,7 +85,7 @@ class M3MIML(Baseline):
     """Maximum margin, with a bag scoring as its best instance (Zhang and Zhou, 2008), solved in the primal."""
 
     def __init__(
-        self, *, C: float = 1.0, n_landmarks: int = 1000, scaling: str = "root-cosine", random_state: Any = 0
+        self, *, C: float = 1.0, n_landmarks: int = 1000, scaling: str = "cosine", random_state: Any = 0
     ) -> None:
         self.C = C
         self.n_landmarks = n_landmarks
@@ -101,7 +101,8 @@ class M3MIML(Baseline):
             # The mean instance of a positive bag must clear the margin, and every instance of a negative one.
             rows = np.vstack([means[positive], features[~positive[bags]]])
             signs, none = np.where(np.arange(len(rows)) < positive.sum(), 1, -1), np.empty((len(rows), 0))
-            weights.append(fit_weights(rows, signs, none, none, Penalties(self.C, 1, 0), 0.005, 100))
+            costs = self.C / np.r_[np.ones(positive.sum()), np.diff(offsets)[bags][~positive[bags]]]  # bags weigh alike
+            weights.append(fit_weights(rows, signs, none, none, Penalties(costs, 1, 0), 0.005, 100))
         return BestInstance(fitted, np.column_stack(weights))
 
 

@@ -53,7 +53,7 @@ class MIMLSVM(Baseline):
     """One RBF SVM for each label, on the distances to medoids. A score of 0.5 is the SVM's boundary."""
 
     def __init__(
-        self, *, medoid_share: float = 0.2, C: float = 3.0, scaling: str = "root-cosine", random_state: Any = 0
+        self, *, medoid_share: float = 0.2, C: float = 3.0, scaling: str = "cosine", random_state: Any = 0
     ) -> None:
         self.medoid_share = medoid_share
         self.C = C
@@ -76,7 +76,7 @@ class MIMLkNN(Baseline):
     """ML-kNN (Zhang and Zhou, 2007) on the distances to medoids, with Laplace smoothing."""
 
     def __init__(
-        self, *, n_neighbors: int = 10, medoid_share: float = 0.2, scaling: str = "root-cosine", random_state: Any = 0
+        self, *, n_neighbors: int = 10, medoid_share: float = 0.2, scaling: str = "cosine", random_state: Any = 0
     ) -> None:
         self.n_neighbors = n_neighbors
         self.medoid_share = medoid_share

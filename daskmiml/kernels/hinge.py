@@ -8,7 +8,7 @@ A row's loss is convex and piecewise linear in its score, so dual coordinate asc
 takes exact steps. A sign that is NaN is unknown, and drops the terms that it is in.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from daskmiml.kernels.jit import plain, summing_kernel
 
 
 class Penalties(NamedTuple):
-    hinge: float  # λ₁
+    hinge: Any  # λ₁, for all rows or for each
     weights: float  # λ₂
     assignments: float  # λ₃
 
@@ -27,7 +27,7 @@ def fit_weights(
 ) -> np.ndarray:  # fmt: skip
     """Equation 3, or 6 where `signs` lie between -1 and 1. It stops when no score moves by `tolerance`."""
     arrays = (plain(a.astype(np.float32, copy=False)) for a in (x, signs, other_signs, other_scores))
-    return _ascend(*arrays, float(penalties.hinge), float(penalties.weights), float(tolerance), epochs)
+    return _ascend(*arrays, np.full(len(x), penalties.hinge, float), float(penalties.weights), float(tolerance), epochs)
 
 
 def fit_assignments(
@@ -58,7 +58,7 @@ def fit_latent(
 
 @summing_kernel
 def _ascend(
-    x: np.ndarray, signs: np.ndarray, other_signs: np.ndarray, other_scores: np.ndarray, hinge: float,
+    x: np.ndarray, signs: np.ndarray, other_signs: np.ndarray, other_scores: np.ndarray, hinge: np.ndarray,
     strength: float, tolerance: float, epochs: int,
 ) -> np.ndarray:  # fmt: skip
     n, n_others = other_signs.shape
@@ -73,7 +73,7 @@ def _ascend(
             if not abs(factor) > 1e-3:
                 continue
             bend = (other_scores[row, other] if ranking else 0.0) + 1 / factor
-            turn = abs(factor) * (1.0 if ranking else hinge)
+            turn = abs(factor) * (1.0 if ranking else hinge[row])
             steepest[row] += turn * (factor > 0)
             place = end
             while place > starts[row] and bends[place - 1] > bend:

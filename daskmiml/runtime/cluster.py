@@ -15,14 +15,15 @@ import dask
 from dask.delayed import Delayed
 from dask.utils import parse_bytes
 from distributed import Client, KilledWorker, LocalCluster, as_completed, futures_of
-from distributed.diagnostics.progressbar import ProgressBar
 
 from daskmiml.errors import ClusterError, InputError
-from daskmiml.runtime.progress import Listener, current_listener
+from daskmiml.runtime.progress import current_listener
 from daskmiml.runtime.resources import IMPORT_BYTES, thread_count, workers
 
 # Dask's own setting hands every freed array back to the system, and faulting it in again halves the speed.
 MALLOC = {"MALLOC_MMAP_THRESHOLD_": 8_000_000, "MALLOC_TRIM_THRESHOLD_": 32_000_000}
+# Ctrl-C reaches the workers too. The driver stops them in good order.
+IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 @contextmanager
@@ -43,6 +44,7 @@ def local_cluster(n_workers: int, memory_limit: str | None = None) -> Iterator[C
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
+            preload=[IGNORE_CTRL_C],
             silence_logs=logging.CRITICAL,
         ) as cluster,
         Client(cluster) as client,
@@ -64,11 +66,12 @@ def run_on(client: Client, tasks: Sequence[Delayed], stage: str | None) -> list[
     results = _submit(client, tasks)
     futures, listener = futures_of(results), current_listener()
     with _plain_failures():
-        if listener and stage and futures:
-            client.sync(_Feed(futures, stage, listener).listen)
-        for future in as_completed(futures, loop=client.loop):
+        # Only these tasks are counted. Dask's own progress feed counts their inputs too, but hangs if a worker dies.
+        for done, future in enumerate(as_completed(futures, loop=client.loop), 1):
             if future.status != "finished":
                 future.result()
+            if listener and stage:
+                listener(stage, done, len(futures))
     return results
 
 
@@ -107,14 +110,3 @@ def _plain_failures() -> Iterator[None]:
         raise ClusterError(f"workers kept dying in the task {error.task}; they may need more memory") from error
     except CancelledError as error:
         raise ClusterError(f"the cluster dropped the job: {' '.join(str(error).split())[:200]}") from error
-
-
-class _Feed(ProgressBar):
-    """Passes the scheduler's count of finished tasks to a listener."""
-
-    def __init__(self, futures: list[Any], stage: str, listener: Listener) -> None:
-        super().__init__(futures, futures[0].client.scheduler.address, interval="50ms")
-        self.stage, self.listener = stage, listener
-
-    def _draw_bar(self, remaining: int, all: int, **_: Any) -> None:
-        self.listener(self.stage, all - remaining, all)

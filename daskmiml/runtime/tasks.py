@@ -19,7 +19,13 @@ from daskmiml.runtime.resources import active_client, is_inside_a_task, thread_c
 
 def task(function: Callable[..., Any], *args: Any) -> Any:
     """A call to run later. Its key is new each time, so that a rewritten store never meets a stale result."""
+    # Dask rebuilds the graphs of tasks that it finds in a list, and so lets go of kept results that they need.
+    args = tuple(task(_listed, *arg) if isinstance(arg, list) else arg for arg in args)
     return delayed(function, name=function.__name__.strip("_"), pure=False)(*args)
+
+
+def _listed(*items: Any) -> list[Any]:
+    return list(items)
 
 
 def constant(value: Any) -> Delayed:

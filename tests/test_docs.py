@@ -1,0 +1,48 @@
+"""The examples in the manual and in pipelines/ run, and what this version stores keeps opening."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import daskmiml as dm
+
+ROOT = Path(__file__).resolve().parents[1]
+FIXTURES = ROOT / "tests" / "fixtures" / "format-1"
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/ranking.md", "docs/streams.md", "docs/input-formats.md"])
+def test_examples(page, run, tmp_path, monkeypatch):
+    """Blocks marked `python` and `sh` run in order. Those marked `console` need more than a folder."""
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```(python|sh)\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    assert blocks
+    for language, code in blocks:
+        if language == "python":
+            exec(code, {})
+        else:
+            for line in code.splitlines():
+                assert run(*shlex.split(line, comments=True)[1:])
+
+
+def test_text_to_labels(tmp_path):
+    rng, words = np.random.default_rng(0), {"sport": "goal match team", "money": "bank loan rate"}
+    topics = rng.choice(list(words), 40)
+    texts = [" ".join(rng.choice(f"the of and {words[topic]}".split(), 90)) for topic in topics]
+    pd.DataFrame({"id": range(40), "text": texts, "labels": ["", *topics[1:]]}).to_csv(tmp_path / "a.csv")
+    command = [sys.executable, ROOT / "pipelines" / "text_to_labels.py", tmp_path / "a.csv", tmp_path / "store"]
+    assert subprocess.check_output(command, text=True).startswith(f"0: {topics[0]}")
+
+
+@pytest.mark.parametrize("name", ["auto.model", "markov.model", "state"])
+def test_format_1_still_opens(name):
+    bags, model = dm.read(FIXTURES / "store"), dm.load(FIXTURES / name)
+    assert (len(bags), bags.ids[0], bags.label_names, bags.carried["text"][0]) == (40, "b0", ["a", "b"], "t0")
+    np.testing.assert_allclose(model.decision_function(bags), np.loadtxt(FIXTURES / f"{name}.txt"), atol=2e-3)
+    if name == "state":
+        assert model.partial_fit(bags.with_labels(None)).n_seen_ == 160
