@@ -82,7 +82,7 @@ class Layout:
     def cut(self, line: str) -> tuple[list[str], list[str], list[list[str]]]:
         """A row's cells, each of its instances' numbers as text, and their other cells."""
         line = WEIGHT.sub("", line) if line.endswith("}") else line
-        if self.bag is None and self.run and not self.extras and not any(mark in line for mark in "'\"{"):
+        if self.bag is None and self.run and not self.extras and not ("'" in line or '"' in line or "{" in line):
             before, after = self.run
             *head, rest = line.split(",", before)
             numbers, *tail = rest.rsplit(",", after)
@@ -192,17 +192,19 @@ def _parse(lines: list[tuple[int, str]], layout: Layout, names: list[str], first
     return Batch(_to_matrix(numbers, names, line_numbers), bags, (np.array(codes)[rows], tags), extras, line_numbers)
 
 
-def _to_matrix(texts: list[str], names: list[str], line_numbers: np.ndarray) -> np.ndarray:
+def _to_matrix(texts: list[str], names: list[str], line_numbers: np.ndarray, threads: bool = True) -> np.ndarray:
     """All the numbers as one column, since Arrow is slow on thousands of short ones."""
     content = "\n".join(texts).replace(",", "\n").encode() + b"\n"
     try:
         column = pyarrow.csv.read_csv(
             pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(use_threads=False, column_names=["x"]),
+            pyarrow.csv.ReadOptions(use_threads=threads, column_names=["x"]),
             pyarrow.csv.ParseOptions(quote_char=False, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types={"x": pa.float64()}, null_values=["?", " ?", ""]),
         )["x"]
     except pa.ArrowInvalid as error:
+        if threads:  # only a single thread counts rows
+            return _to_matrix(texts, names, line_numbers, threads=False)
         found = re.search(r"Row #(\d+).*invalid value (.*)", str(error))
         row, place = divmod(int(found[1]) - 1, len(names)) if found else (0, 0)
         raise InputError(

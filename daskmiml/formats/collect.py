@@ -67,6 +67,8 @@ class Collector:
         if self._n_rows == 0:
             raise InputError("has no rows of data")
         self._set_aside()
+        if self.writer:
+            self.writer.wait()
         arrays: dict[str, Array] = {
             name: self.writer.arrays[name] if self.writer else np.concatenate(parts)
             for name, parts in self._runs.items()
@@ -139,7 +141,7 @@ class Collector:
         self._bag_runs.append(np.unique(numbers, return_counts=True))
         for name, values in run.items():
             parts = self._runs.setdefault(name, [])
-            self.writer.extend(name, values) if self.writer else parts.append(values)
+            self.writer.extend_soon(name, values) if self.writer else parts.append(values)
 
 
 def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:

@@ -9,6 +9,7 @@ import json
 import re
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -96,6 +97,7 @@ class Writer:
         self.arrays: dict[str, StoredArray] = {}
         self.details: dict[str, Any] = {}
         self._paths: list[str] = []
+        self._writing: Future[None] | None = None
 
     def extend(self, name: str, values: np.ndarray) -> None:
         """Add rows to an array whose length isn't known yet."""
@@ -108,6 +110,18 @@ class Writer:
             raise InputError(
                 f"its {name} change from {self.arrays[name].dtype} to {values.dtype} part of the way through"
             )
+
+    def extend_soon(self, name: str, values: np.ndarray) -> None:
+        """`extend` on another thread, while the caller parses its next rows."""
+        self.wait()
+        pool = ThreadPoolExecutor(1)
+        self._writing = pool.submit(self.extend, name, values)
+        pool.shutdown(wait=False)
+
+    def wait(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
 
     def joined(self, name: str, old: Array, new: Array) -> StoredArray:
         """One array of both. A large `old` of this folder grows in place: the old record doesn't see the new rows."""
@@ -186,6 +200,8 @@ def writing(location: str | Path, kind: str, *, overwrite: bool = False) -> Iter
             contents = {"generation": writer.generation, "details": writer.details, "arrays": arrays}
             _write_record(place, {"kind": kind, "complete": True, **contents})
         except BaseException:
+            with suppress(Exception):
+                writer.wait()
             with suppress(OSError):  # the first failure is the one to report
                 _sweep(place)
                 if not replacing:
