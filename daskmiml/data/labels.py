@@ -72,8 +72,9 @@ class Labels:
     def take(self, rows: np.ndarray | slice) -> "Labels":
         return Labels(self.positive[rows], self.unknown[rows], self.labelled[rows], self.names)
 
-    def take_columns(self, columns: slice) -> "Labels":
-        return Labels(self.positive[:, columns], self.unknown[:, columns], self.labelled, self.names[columns])
+    def take_columns(self, columns: slice | np.ndarray) -> "Labels":
+        names = np.array(self.names, object)[columns].tolist()
+        return Labels(self.positive[:, columns], self.unknown[:, columns], self.labelled, names)
 
     def hiding(self, rows: np.ndarray) -> "Labels":
         """The same, with these bags unlabelled."""

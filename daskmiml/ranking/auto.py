@@ -21,6 +21,7 @@ from daskmiml.scoring.calibration import calibrate
 MOST_MEMBERS = 7
 WALK_PRICE = 0.01  # the share of the held-out error that the walk must remove: it makes a model as large as its corpus
 WALK_WORK = 6e10  # instances² × (features + 50), past which the walk isn't tried
+WALK_CELLS = 2e6  # instances × labels, likewise
 
 
 class AutoMIML(Ranker):
@@ -80,7 +81,8 @@ class AutoMIML(Ranker):
         held_out.append(witnessed)
         prices = [members.PRICE] * len(held_out)
         n, width = corpus.bags.instances.shape
-        if len(rows) > 1 and (n**2 * (width + 50) <= WALK_WORK if self.walk == "auto" else self.walk):
+        cheap = n**2 * (width + 50) <= WALK_WORK and n * labels.shape[1] <= WALK_CELLS
+        if len(rows) > 1 and (cheap if self.walk == "auto" else self.walk):
             held_out.append(members.try_walk(corpus, labels, rows[heads.held_rows], rng))
             prices.append(WALK_PRICE if self.walk == "auto" else members.PRICE)
 

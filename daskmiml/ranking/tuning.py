@@ -14,6 +14,7 @@ from daskmiml.scoring.folds import held_out_parts, held_out_size
 from daskmiml.scoring.validation import bag_quality, clear_gain
 
 TRIAL_INSTANCES = 100_000  # a larger corpus is sampled, down to half of this
+MANY_LABELS, TRIAL_LABELS = 400, 126
 FEWEST_SHOWN = 200
 TRIAL_VALUES = 12_000_000
 
@@ -71,7 +72,12 @@ def choose(corpus: Corpus, labels: Labels, options: Options, seed: int) -> Choic
         return Choice(best, *np.empty((2, 0, labels.shape[1])))
     whole = Trials(corpus, labels, parts, options)
     if max(map(len, (options.scaling, options.sharpness, options.alpha))) > 1:
-        trials = _on_a_sample(corpus, labels, options, seed) or whole
+        few = labels
+        if labels.shape[1] > MANY_LABELS:  # a walk's cost grows with them, and the commonest say the most
+            few = labels.take_columns(np.sort(np.argsort(-labels.counts(), kind="stable")[:TRIAL_LABELS]))
+        trials = _on_a_sample(corpus, few, options, seed) or (
+            whole if few is labels else Trials(corpus, few, parts, options)
+        )
         best = trials.winner(best, [best._replace(graph=graph._replace(scaling=name)) for name in options.scaling])
         graphs = [best.graph._replace(sharpness=sharpness) for sharpness in options.sharpness]
         best = trials.winner(best, [best._replace(graph=graph) for graph in graphs])
