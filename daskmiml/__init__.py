@@ -1,7 +1,7 @@
 """Multi-instance multi-label learning on Dask."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 __version__ = "0.1.0"
 
@@ -28,9 +28,6 @@ _HOMES = {
     "stratified_folds": "daskmiml.scoring.folds",
 }
 __all__ = list(_HOMES)
-
-if TYPE_CHECKING:
-    from daskmiml.data.bags import Bags as Bags
 
 
 def __getattr__(name: str) -> Any:

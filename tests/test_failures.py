@@ -92,7 +92,10 @@ def test_a_killed_driver_resumes_with_another_memory_limit(run, store, tmp_path)
 
 def test_ctrl_c_stops_the_workers(store, tmp_path):
     command = "rank", store, "--out", tmp_path / "out.csv", *WALK, "--scratch", tmp_path / "scratch", "--workers", 2
-    with start(*command, start_new_session=True) as job:
+    # A shell's background job inherits an ignored SIGINT.
+    with start(
+        *command, start_new_session=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as job:
         wait_for(job, tmp_path, "scratch/*/*/*.npz")
         children = psutil.Process(job.pid).children(recursive=True)
         os.killpg(job.pid, signal.SIGINT)

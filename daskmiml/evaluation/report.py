@@ -136,8 +136,7 @@ def _methods(results: Mapping[str, Evaluation]) -> Section:
         axes.set(title=TITLES[metric], ylim=(len(results) - 0.5, -0.5))
         axes.set_yticks(range(len(results)), list(results) if axes is panels[0] else [""] * len(results))
     rows = [
-        [name, *(f"{r.mean[m]:.3f} ± {r.std[m]:.3f}" for m in TITLES), f"{r.seconds:.1f}"]
-        for name, r in results.items()
+        [name, *(f"{r.mean[m]:.3f}±{r.std[m]:.3f}" for m in TITLES), f"{r.seconds:.1f}"] for name, r in results.items()
     ]
     text = "Each dot is a fold. Higher is better for average precision and F1, lower for the rest."
     return Section(

@@ -13,7 +13,7 @@ def hausdorff(x: np.ndarray, offsets: np.ndarray, y: np.ndarray, y_offsets: np.n
     x, y = x - middle, y - middle
     left = np.column_stack([x, np.einsum("ij,ij->i", x, x), np.ones(len(x))])
     right = np.column_stack([-2 * y, np.ones(len(y)), np.einsum("ij,ij->i", y, y)])
-    return _hausdorff(left, plain(offsets), right, plain(y_offsets), TILE_CELLS // len(y) + 1)
+    return _hausdorff(plain(left), plain(offsets), plain(right), plain(y_offsets), TILE_CELLS // len(y) + 1)
 
 
 def k_medoids(distances: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:

@@ -133,12 +133,12 @@ class Scratch:
     def close(self, *, remove: bool) -> None:
         """The scratch folder goes once nothing uses it: a fitted model may."""
         self._locks.close()
-        if remove and self.location:
+        if remove and self.location in self._open:  # a folder that this job never took may be another's
             self._removal = weakref.finalize(self, _remove, self.location)
 
     def remove_now(self) -> None:
         self.close(remove=True)
-        if self.location:
+        if self.location in self._open:
             self._removal()
 
     def _root(self, lasting: bool) -> str:
