@@ -98,7 +98,7 @@ class MuPND(Model):
         n_landmarks: int = 500,
         false_alarm_rate: float | None = 0.05,
         significance: float = 0.05,
-        min_support: int = 12,
+        min_support: int = 20,
         buffer_size: int = 200,
         radius: float | None = None,
         n_trees: int = 100,
