@@ -101,7 +101,8 @@ class M3MIML(Baseline):
             # The mean instance of a positive bag must clear the margin, and every instance of a negative one.
             rows = np.vstack([means[positive], features[~positive[bags]]])
             signs, none = np.where(np.arange(len(rows)) < positive.sum(), 1, -1), np.empty((len(rows), 0))
-            costs = self.C / np.r_[np.ones(positive.sum()), np.diff(offsets)[bags][~positive[bags]]]  # bags weigh alike
+            # All bags weigh alike: C for each instance of a bag of the mean size.
+            costs = self.C * len(x) / len(y) / np.r_[np.ones(positive.sum()), np.diff(offsets)[bags][~positive[bags]]]
             weights.append(fit_weights(rows, signs, none, none, Penalties(costs, 1, 0), 0.005, 100))
         return BestInstance(fitted, np.column_stack(weights))
 
