@@ -1,32 +1,35 @@
-"""Fit ridge heads on embeddings: exactly on a sample, or from blockwise Gram matrices on any number of bags."""
+"""Fit ridge heads on embeddings, exactly or from blockwise Gram matrices, and the readout of instances."""
 
 from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
-from dask.delayed import Delayed
 
 from daskmiml.data.bags import Bags
 from daskmiml.data.labels import Labels
 from daskmiml.embedding.pooled import embed, embed_now
 from daskmiml.kernels.gaussian import Landmarks
-from daskmiml.kernels.pooling import Pool
+from daskmiml.kernels.pooling import Pool, View
 from daskmiml.kernels.ridge import Fit, fit_exact, fit_from_equations, normal_equations
+from daskmiml.kernels.witness import Fold, fit_readout, readout_penalty
 from daskmiml.runtime.blocks import between
 from daskmiml.runtime.resources import memory_per_thread
 from daskmiml.runtime.tasks import compute, compute_in_order, constant, share, task
 
 SHARPNESS = {"mean": 0.5, "max": 0.5, "centroid": 1.0, "extremes": 1.0}  # of the kernel between bags
+WITNESS_FOLDS = 4
 
 
-def exact_heads(bags: Bags, pools: Sequence[Pool]) -> list[Delayed]:
-    """A task for each pool that gives its `Fit`, with every one of these labelled bags a landmark."""
+def exact_heads(bags: Bags, pools: Sequence[Pool], strengths: Sequence[float | None], stage: str) -> list[Fit]:
+    """Each pool's head, with every one of these labelled bags a landmark. A strength of None is chosen."""
     _, blocks = embed(bags, pools)
     targets = constant(bags.labels.targets())
-    return [
-        task(fit_exact, task(np.concatenate, [part[p] for part in blocks]), targets, SHARPNESS[pool.kind])
-        for p, pool in enumerate(pools)
+    embeddings = (task(np.concatenate, [part[p] for part in blocks]) for p in range(len(pools)))
+    tasks = [
+        task(fit_exact, x, targets, SHARPNESS[pool.kind], strength)
+        for x, pool, strength in zip(embeddings, pools, strengths, strict=True)
     ]
+    return compute(tasks, stage)
 
 
 def landmark_heads(
@@ -60,6 +63,23 @@ def landmark_heads(
         ]
         fits += compute(solves, title)
     return fits
+
+
+def fit_witnesses(bags: Bags, view: View) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The instance readout, its intercepts, and each bag's best score from a readout that never saw the bag.
+
+    The bags must be in memory and in random order: the folds are runs of them.
+    """
+    shared, n_labels = constant(view), bags.labels.shape[1]
+    parts = (bags[rows] for rows in between(np.linspace(0, len(bags), min(WITNESS_FOLDS, len(bags)) + 1)))
+    folds = [task(Fold.of, *map(constant, (p.instances, p.offsets, p.labels.positive)), shared) for p in parts]
+    penalty = task(readout_penalty, shared)
+    held_out = [
+        task(Fold.best_scores, fold, task(fit_readout, folds[:f] + folds[f + 1 :], penalty, n_labels))
+        for f, fold in enumerate(folds)
+    ]
+    readout, *best = compute([task(fit_readout, folds, penalty, n_labels), *held_out], "Finding key instances")
+    return np.ascontiguousarray(readout[:-1]), readout[-1].copy(), np.concatenate(best)
 
 
 def _equations(embeddings: list[np.ndarray], labels: Labels, marks: list[Landmarks]) -> list[np.ndarray]:

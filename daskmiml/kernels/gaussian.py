@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskmiml.kernels.algebra import inverse_root
+
 JITTER = 1e-3
 
 
@@ -40,11 +42,10 @@ class Landmarks(NamedTuple):
 
     def whitening(self) -> np.ndarray:
         """Affinities times this have dot products that approximate the affinities between points (Nyström)."""
-        similar = self.among_themselves() + JITTER * np.eye(len(self.partners))
-        return np.linalg.inv(np.linalg.cholesky(similar)).T.astype(np.float32)
+        return inverse_root(self.among_themselves(JITTER)).astype(np.float32)
 
-    def among_themselves(self) -> np.ndarray:
-        """In float64, so that it is positive definite with the least of jitter."""
+    def among_themselves(self, jitter: float = 0.0) -> np.ndarray:
+        """In float64, so that the least `jitter` on its diagonal makes it positive definite."""
         centred = self.partners[:, :-2] / np.float64(2 * self.rate)
         products = centred @ centred.T
         squared = products.diagonal().copy()
@@ -52,4 +53,6 @@ class Landmarks(NamedTuple):
         products -= squared
         products -= squared[:, None]
         products *= self.rate
-        return np.exp(np.clip(products, -40, 0, out=products), out=products)
+        np.exp(np.clip(products, -40, 0, out=products), out=products)
+        np.fill_diagonal(products, 1 + jitter)
+        return products

@@ -6,11 +6,15 @@ The kernel is the Gaussian affinity to landmark bags, plus 1 for the intercept.
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import cho_solve, cholesky, solve_triangular
 
+from daskmiml.kernels.algebra import inverse_root
 from daskmiml.kernels.gaussian import Landmarks
 
 STRENGTHS = 10 ** np.arange(-2.5, 1.1, 1 / 3)
+FIRST_TRIED = 7
 JITTER = 1e-4
+ROUNDING = 1e-13  # of a summed Gram matrix, beside its trace
 
 
 class Head(NamedTuple):
@@ -23,10 +27,8 @@ class Head(NamedTuple):
 
     def influences(self, embedding: np.ndarray) -> np.ndarray:
         """The weight of each landmark bag's labels in one bag's scores, were the landmarks all the training."""
-        similar = self.landmarks.among_themselves() + 1
-        return np.linalg.solve(
-            similar + self.strength * np.eye(len(similar)), self.landmarks.affinities(embedding)[0] + 1
-        )
+        system = self.landmarks.among_themselves(self.strength) + 1
+        return np.linalg.solve(system, self.landmarks.affinities(embedding)[0] + 1)
 
 
 class Fit(NamedTuple):
@@ -34,21 +36,29 @@ class Fit(NamedTuple):
     held_out: np.ndarray  # leave-one-out scores
 
 
-def fit_exact(embeddings: np.ndarray, targets: np.ndarray, sharpness: float) -> Fit:
-    """With every bag a landmark, and the strength that has the least leave-one-out error."""
+def fit_exact(embeddings: np.ndarray, targets: np.ndarray, sharpness: float, strength: float | None = None) -> Fit:
+    """With every bag a landmark. The default strength is where the leave-one-out error stops falling."""
     landmarks = Landmarks.at(embeddings, sharpness)
-    values, vectors = np.linalg.eigh(landmarks.among_themselves() + 1)
-    values, vectors = np.maximum(values, 0).astype(np.float32), vectors.astype(np.float32)
-    projected, squares = vectors.T @ targets, vectors**2
+    system = np.add(landmarks.among_themselves(), 1, dtype=np.float32)
 
-    def solve(strength: float) -> tuple[np.ndarray, np.ndarray]:
-        inverse = 1 / (values + np.float32(strength))
-        coefficients = vectors @ (projected * inverse[:, None])
-        return coefficients, coefficients / (squares @ inverse)[:, None]
+    def fit(strength: float) -> Fit:
+        np.fill_diagonal(system, 2 + strength)
+        root = inverse_root(system)
+        coefficients = root @ (root.T @ targets)
+        errors = coefficients / np.einsum("ij,ij->i", root, root)[:, None]
+        return Fit(Head(landmarks, float(strength), coefficients), targets - errors)
 
-    strength = min(STRENGTHS, key=lambda strength: np.sum(solve(strength)[1] ** 2))
-    coefficients, errors = solve(strength)
-    return Fit(Head(landmarks, float(strength), coefficients), targets - errors)
+    if strength is not None:
+        return fit(strength)
+    best = first = fit(STRENGTHS[FIRST_TRIED])
+    for onward in (STRENGTHS[FIRST_TRIED + 1 :], STRENGTHS[FIRST_TRIED - 1 :: -1]):
+        for trial in map(fit, onward):
+            if np.linalg.norm(trial.held_out - targets) >= np.linalg.norm(best.held_out - targets):
+                break
+            best = trial
+        if best is not first:
+            break
+    return best
 
 
 def normal_equations(embeddings: np.ndarray, targets: np.ndarray, landmarks: Landmarks) -> np.ndarray:
@@ -61,17 +71,13 @@ def fit_from_equations(
     equations: np.ndarray, landmarks: Landmarks, strength: float, embeddings: np.ndarray, targets: np.ndarray
 ) -> Fit:
     """Solve the summed equations, and leave out in turn each of some of the bags that are in them."""
-    n = len(equations)
-    system = landmarks.among_themselves()
-    system += 1
-    system[np.diag_indices(n)] += JITTER
-    system *= strength
-    system += equations[:, :n]
+    gram, moments = np.hsplit(equations, [len(equations)])
+    system = gram + strength * (landmarks.among_themselves(JITTER) + 1)
+    system[np.diag_indices_from(system)] += ROUNDING * gram.trace()
+    factor = cholesky(system, check_finite=False)
+    coefficients = cho_solve((factor, False), moments, check_finite=False)
     similar = np.add(landmarks.affinities(embeddings), 1, dtype=float)
-    solved = np.linalg.solve(system, np.hstack([equations[:, n:], similar.T]))
-    coefficients, leverage = (
-        solved[:, : targets.shape[1]],
-        np.einsum("ij,ji->i", similar, solved[:, targets.shape[1] :]),
-    )
-    errors = (targets - similar @ coefficients) / np.maximum(1 - leverage, 1e-6)[:, None]
+    errors = targets - similar @ coefficients
+    whitened = solve_triangular(factor, similar.T, trans="T", overwrite_b=True, check_finite=False)
+    errors /= np.maximum(1 - np.einsum("ij,ij->j", whitened, whitened), 1e-6)[:, None]
     return Fit(Head(landmarks, strength, coefficients.astype(np.float32)), (targets - errors).astype(np.float32))

@@ -8,7 +8,7 @@ from daskmiml.data.bags import Bags
 from daskmiml.data.corpus import Corpus
 from daskmiml.data.labels import Labels
 from daskmiml.embedding.ensemble import Witness
-from daskmiml.embedding.heads import exact_heads, landmark_heads
+from daskmiml.embedding.heads import exact_heads, fit_witnesses, landmark_heads
 from daskmiml.embedding.pooled import Recipe, corpus_pools, embed_now
 from daskmiml.graph.links import GraphSettings
 from daskmiml.graph.neighbors import Search
@@ -16,8 +16,6 @@ from daskmiml.graph.walker import Settings, held_out_scores
 from daskmiml.kernels.pooling import Pool, View
 from daskmiml.kernels.ridge import Fit
 from daskmiml.kernels.scaling import lengths
-from daskmiml.kernels.witness import fit_witnesses
-from daskmiml.runtime.tasks import compute, constant, task
 from daskmiml.scoring.blending import blend
 from daskmiml.scoring.folds import held_out_size
 
@@ -63,7 +61,7 @@ def fit_heads(corpus: Corpus, labelled: Bags, n_landmarks: int, rng: np.random.G
     affordable = max(int(np.searchsorted(np.cumsum(labelled.sizes[order]), TRIAL_INSTANCES)), 200)
     rows = np.sort(order[: min(TRIAL_BAGS, affordable)])
     trial = labelled[rows]
-    fits = compute(exact_heads(trial, pools), "Trying members")
+    fits = exact_heads(trial, pools, [None] * len(pools), "Trying members")
     if len(rows) == len(labelled):
         return Heads(pools, fits, rows, rows)
 
@@ -72,7 +70,11 @@ def fit_heads(corpus: Corpus, labelled: Bags, n_landmarks: int, rng: np.random.G
     pools, strengths = [pools[c] for c in chosen], [fits[c].head.strength for c in chosen]
     landmark_rows = np.sort(labelled.labels.rare_first(rng)[:LANDMARK_BAGS])
     held_rows = np.sort(order[: held_out_size(labelled.labels)])
-    fits = landmark_heads(labelled, pools, strengths, landmark_rows, held_rows)
+    if len(labelled) <= LANDMARK_BAGS:
+        fits = exact_heads(labelled, pools, strengths, "Fitting members")
+        fits = [fit._replace(held_out=fit.held_out[held_rows]) for fit in fits]
+    else:
+        fits = landmark_heads(labelled, pools, strengths, landmark_rows, held_rows)
     return Heads(pools, fits, landmark_rows, held_rows)
 
 
@@ -91,13 +93,12 @@ def fit_witness(
     labelled: Bags, sample: Bags, rows: np.ndarray, view: View, held_rows: np.ndarray
 ) -> tuple[Witness, np.ndarray]:
     """The instance readout, with no weight yet, and its scores as a member for the held-out bags."""
-    arguments = map(constant, (sample.instances, sample.offsets, sample.labels.positive, view))
-    (found,) = compute([task(fit_witnesses, *arguments)], "Finding key instances")
-    pool, place = Pool(view, "witness", found.readout), np.full(len(labelled), -1)
+    readout, intercepts, sample_best = fit_witnesses(sample, view)
+    pool, place = Pool(view, "witness", readout), np.full(len(labelled), -1)
     place[rows] = np.arange(len(rows))
-    best, unseen = found.held_out[place[held_rows]], place[held_rows] < 0
+    best, unseen = sample_best[place[held_rows]], place[held_rows] < 0
     if unseen.any():
-        best[unseen] = embed_now(labelled[held_rows[unseen]], [pool])[0] + found.intercepts
+        best[unseen] = embed_now(labelled[held_rows[unseen]], [pool])[0] + intercepts
 
     # A maximum runs high, so bring it to the scale of the labels.
     truth, gaps = labelled.labels.take(held_rows).targets(), best - best.mean(axis=0)
@@ -105,7 +106,7 @@ def fit_witness(
     shifts = truth.mean(axis=0) - slope * best.mean(axis=0)
     # Leave each bag's own labels out of the shift.
     held_out = slope * best + shifts - (truth - truth.mean(axis=0)) / max(len(truth) - 1, 1)
-    return Witness(pool, found.intercepts, slope, shifts, 0.0), held_out
+    return Witness(pool, intercepts, slope, shifts, 0.0), held_out
 
 
 def try_walk(corpus: Corpus, labels: Labels, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:

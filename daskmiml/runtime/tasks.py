@@ -9,6 +9,7 @@ from itertools import chain, islice
 from typing import Any
 
 import dask
+import dask.threaded
 from dask.callbacks import Callback
 from dask.delayed import Delayed, delayed
 from threadpoolctl import ThreadpoolController
@@ -47,9 +48,10 @@ def compute(tasks: Sequence[Delayed], stage: str | None = None) -> list[Any]:
 
         return gather_from(client, tasks, stage)
     if is_inside_a_task():
-        return list(dask.compute(*tasks, scheduler="sync", callbacks=[]))
+        return list(dask.compute(*tasks, scheduler=dask.get, callbacks=[]))
     with _single_threaded_blas(), _progress(stage):
-        return list(dask.compute(*tasks))
+        # Left to find its own scheduler, Dask imports `distributed`.
+        return list(dask.compute(*tasks, scheduler=dask.config.get("scheduler", None) or dask.threaded.get))
 
 
 def keep(tasks: Sequence[Delayed], stage: str | None = None) -> list[Any]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskmiml.embedding.pooled import make_pools
+from daskmiml.kernels.algebra import inverse_root
 from daskmiml.kernels.gaussian import Landmarks
 from daskmiml.kernels.pooling import Pool, finish_block, pool_block
 from daskmiml.kernels.scaling import Scaling, fit_scaling
@@ -88,7 +89,7 @@ class Smoother:
         centred = features - self.mean
         gram = (centred.T @ centred).astype(float)
         ridge = strength + 1e-6 * gram.diagonal().max()  # outweighs the rounding of unscaled features
-        self.projection = np.linalg.inv(np.linalg.cholesky(gram + ridge * np.eye(len(gram)))).T.astype(np.float32)
+        self.projection = inverse_root(gram + ridge * np.eye(len(gram))).astype(np.float32)
         self.basis = centred @ self.projection  # the hat matrix is this times its transpose, plus 1/n
         self.leverage = np.minimum(np.einsum("ij,ij->i", self.basis, self.basis) + 1 / len(features), 0.999)
 

@@ -1,0 +1,26 @@
+"""The one factorisation that ridge regression, whitening and leave-one-out scores all need."""
+
+import numpy as np
+
+SMALLEST = 64
+
+
+def inverse_root(matrix: np.ndarray) -> np.ndarray:
+    """The upper triangular R for which R Rᵀ is the inverse of a positive definite matrix.
+
+    Halving turns the work into matrix products, which keep float32 and free the GIL. NumPy's Cholesky does neither.
+    """
+    root = np.zeros_like(matrix)
+    _fill(matrix, root)
+    return root
+
+
+def _fill(matrix: np.ndarray, root: np.ndarray) -> None:
+    if len(matrix) <= SMALLEST:
+        root[:] = np.linalg.inv(np.linalg.cholesky(matrix)).T
+        return
+    first, last = slice(len(matrix) // 2), slice(len(matrix) // 2, None)
+    _fill(matrix[first, first], root[first, first])
+    coupling = root[first, first].T @ matrix[first, last]
+    _fill(matrix[last, last] - coupling.T @ coupling, root[last, last])
+    root[first, last] = -(root[first, first] @ coupling) @ root[last, last]
