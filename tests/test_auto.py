@@ -53,7 +53,8 @@ def test_both_ridge_solvers_match_refitting_without_each_bag():
     landmarks, strength, _ = exact.head
     kernel = np.exp(-landmarks.rate * cdist(x, x, "sqeuclidean")) + 1
     oracle = KernelRidge(alpha=strength, kernel="precomputed")
-    equations = sum(ridge.normal_equations(x[rows], y[rows], landmarks) for rows in (slice(15), slice(15, None)))
+    halves = [ridge.Equations.of(x[rows], y[rows], landmarks) for rows in (slice(15), slice(15, None))]
+    equations = ridge.Equations(*map(np.add, *halves))
     for fit in (exact, ridge.fit_from_equations(equations, landmarks, strength, x, y)):
         np.testing.assert_allclose(fit.held_out, cross_val_predict(oracle, kernel, y, cv=LeaveOneOut()), atol=2e-3)
         np.testing.assert_allclose(fit.head.scores(x), oracle.fit(kernel, y).predict(kernel), atol=2e-3)

@@ -8,11 +8,12 @@ import numpy as np
 from daskmiml.data.bags import Bags
 from daskmiml.data.corpus import Corpus
 from daskmiml.data.labels import Labels
+from daskmiml.data.regroup import block_of_bags
 from daskmiml.errors import InputError, check_choice
 from daskmiml.kernels.scaling import SCALINGS, Scaling, fit_scaling
 from daskmiml.ranking.base import Ranker
-from daskmiml.runtime.arrays import Array, Blocked, block
-from daskmiml.runtime.blocks import between
+from daskmiml.runtime.arrays import Array, Blocked
+from daskmiml.runtime.blocks import cut_whole_bags
 from daskmiml.runtime.tasks import share, task
 from daskmiml.scoring.calibration import calibrate
 from daskmiml.scoring.folds import held_out_parts
@@ -27,19 +28,20 @@ class Fitted(Protocol):
 
 
 class Baseline(Ranker):
-    """It learns from the labelled bags alone. An unknown cell counts as negative."""
+    """It learns from the labelled bags alone."""
 
     _stored = ("_scaling", "_fitted")
     in_memory = True
     scaling: str
 
     @abstractmethod
-    def _fit(self, x: np.ndarray, offsets: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Fitted: ...
+    def _fit(self, x: np.ndarray, offsets: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Fitted:
+        """`y` is 0, 1, or NaN for a cell to leave out."""
 
     def check_size(self, bags: Bags, labelled: np.ndarray) -> None:
         n_bags, n_instances = int(labelled.sum()), int(bags.sizes[labelled].sum())
-        if n_bags > MOST_BAGS or n_instances > min(MOST_INSTANCES, MOST_VALUES // bags.n_features):
-            most = min(MOST_INSTANCES, MOST_VALUES // bags.n_features)
+        most = min(MOST_INSTANCES, MOST_VALUES // bags.n_features)
+        if n_bags > MOST_BAGS or n_instances > most:
             raise InputError(
                 f"{type(self).__name__} works in memory, on up to {MOST_BAGS:,} labelled bags of {most:,} instances "
                 f"in all, but there are {n_bags:,} of {n_instances:,}; use AutoMIML"
@@ -56,29 +58,20 @@ class Baseline(Ranker):
         bags = Bags.from_arrays(self._scaling.apply(x), bags.offsets, bags.labels)
 
         def fit(part: Bags) -> Fitted:
-            return self._fit(np.asarray(part.instances), part.offsets, part.labels.positive.toarray(), rng)
+            return self._fit(np.asarray(part.instances), part.offsets, np.asarray(part.labels), rng)
 
         self._fitted, frequencies = fit(bags), labels.frequencies()
         truth = scores = np.empty((0, len(frequencies)))
         for rows in held_out_parts(bags.labels, len(bags) // 5 + 1, seed)[:1]:
-            held = bags[rows]
-            scores = _scores(
-                np.asarray(held.instances),
-                held.offsets,
-                (Scaling(), fit(bags[np.delete(np.arange(len(bags)), rows)]), frequencies),
-            )
+            held, without = bags[rows], fit(bags[np.delete(np.arange(len(bags)), rows)])
             truth = np.asarray(held.labels)
+            scores = _scores(np.asarray(held.instances), held.offsets, (Scaling(), without, frequencies))
         self.calibration_ = calibrate(truth, scores, frequencies)
 
     def _score(self, bags: Bags) -> Array:
-        offsets = bags.offsets
-        ranges = between(
-            np.unique(np.r_[np.searchsorted(offsets, np.arange(0, offsets[-1], BLOCK_INSTANCES)), len(bags)])
-        )
-        model, blocks = share((self._scaling, self._fitted, self.calibration_.frequencies), len(ranges)), []
-        for rows in ranges:
-            own = offsets[rows.start : rows.stop + 1]
-            blocks.append(task(_scores, block(bags.instances, slice(own[0], own[-1])), own - own[0], model))
+        ranges = cut_whole_bags(bags.offsets, BLOCK_INSTANCES)
+        model = share((self._scaling, self._fitted, self.calibration_.frequencies), len(ranges))
+        blocks = [task(_scores, *block_of_bags(bags.instances, bags.offsets, rows), model) for rows in ranges]
         return Blocked.over(ranges, blocks, len(self.label_names_))
 
 

@@ -9,7 +9,7 @@ from daskmiml.baselines.base import Baseline
 from daskmiml.errors import check_between, check_count
 from daskmiml.kernels.gaussian import Landmarks
 from daskmiml.kernels.hinge import Penalties, fit_weights
-from daskmiml.kernels.links import bag_numbers
+from daskmiml.kernels.offsets import bag_numbers
 
 SHARPNESS = 2.0
 BASE_RIDGE = 0.3
@@ -64,13 +64,14 @@ class MIMLBoost(Baseline):
     def _fit(self, x: np.ndarray, offsets: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Votes:
         check_count("n_rounds", self.n_rounds)
         fitted, bags, sizes = InstanceMap.fit(x, self.n_landmarks, rng), bag_numbers(offsets), np.diff(offsets)[:, None]
-        features, signs, importance = fitted.features(x), np.where(y, 1, -1)[bags].astype(np.float32), np.ones(y.shape)
+        features, known = fitted.features(x), ~np.isnan(y)
+        signs, importance = np.where(y == 1, 1, -1)[bags].astype(np.float32), known.astype(float)
         rounds, steps = list[np.ndarray](), []
         for _ in range(self.n_rounds):
             shares = (importance / importance.mean() / sizes)[bags].astype(np.float32)
             weights = np.column_stack([_ridge(features, *pair) for pair in zip(signs.T, shares.T, strict=True)])
             errors = np.add.reduceat(np.sign(features @ weights) != signs, offsets[:-1]) / sizes
-            step, perfect = _best_step(importance, errors), (errors < 0.5).all()
+            step, perfect = _best_step(importance, errors), (errors[known] < 0.5).all()
             if step < 1e-4 and rounds:
                 break
             rounds.append(weights)
@@ -97,12 +98,12 @@ class M3MIML(Baseline):
         fitted = InstanceMap.fit(x, self.n_landmarks, rng)
         features, bags, weights = fitted.features(x), bag_numbers(offsets), []
         means = np.add.reduceat(features, offsets[:-1]) / np.diff(offsets).astype(np.float32)[:, None]
-        for positive in y.T:
+        for positive, negative in zip(y.T == 1, y.T == 0, strict=True):
             # The mean instance of a positive bag must clear the margin, and every instance of a negative one.
-            rows = np.vstack([means[positive], features[~positive[bags]]])
+            rows = np.vstack([means[positive], features[negative[bags]]])
             signs, none = np.where(np.arange(len(rows)) < positive.sum(), 1, -1), np.empty((len(rows), 0))
             # All bags weigh alike: C for each instance of a bag of the mean size.
-            costs = self.C * len(x) / len(y) / np.r_[np.ones(positive.sum()), np.diff(offsets)[bags][~positive[bags]]]
+            costs = self.C * len(x) / len(y) / np.r_[np.ones(positive.sum()), np.diff(offsets)[bags][negative[bags]]]
             weights.append(fit_weights(rows, signs, none, none, Penalties(costs, 1, 0), 0.005, 100))
         return BestInstance(fitted, np.column_stack(weights))
 
@@ -114,6 +115,7 @@ def _ridge(features: np.ndarray, signs: np.ndarray, shares: np.ndarray) -> np.nd
 
 
 def _best_step(importance: np.ndarray, errors: np.ndarray) -> float:
-    return float(
-        minimize_scalar(lambda c: np.sum(importance * np.exp((2 * errors - 1) * c)), bounds=(0, LARGEST_STEP)).x
-    )
+    def loss(step: float) -> float:
+        return np.sum(importance * np.exp((2 * errors - 1) * step))
+
+    return float(minimize_scalar(loss, bounds=(0, LARGEST_STEP)).x)

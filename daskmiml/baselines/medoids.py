@@ -65,10 +65,14 @@ class MIMLSVM(Baseline):
         check_between("C", self.C, 0, np.inf)
         medoids, features = Medoids.find(x, offsets, self.medoid_share, rng)
         landmarks = Landmarks.at(features, 2.0)
-        kernel, duals, intercepts = landmarks.among_themselves(), np.zeros(y.shape, np.float32), 2.0 * y[0] - 1
-        for label in np.flatnonzero(y.any(axis=0) & ~y.all(axis=0)):
-            svm = SVC(C=self.C, kernel="precomputed").fit(kernel, y[:, label])
-            duals[svm.support_, label], intercepts[label] = svm.dual_coef_[0], svm.intercept_[0]
+        kernel, duals = landmarks.among_themselves(), np.zeros(y.shape, np.float32)
+        some_yes, some_no = (y == 1).any(axis=0), (y == 0).any(axis=0)
+        intercepts = np.where(some_yes, 1.0, -1.0)
+        for label in np.flatnonzero(some_yes & some_no):
+            rows = np.flatnonzero(~np.isnan(y[:, label]))
+            known = kernel if len(rows) == len(y) else kernel[np.ix_(rows, rows)]
+            svm = SVC(C=self.C, kernel="precomputed").fit(known, y[rows, label])
+            duals[rows[svm.support_], label], intercepts[label] = svm.dual_coef_[0], svm.intercept_[0]
         return MedoidSVM(medoids, landmarks, duals, intercepts)
 
 
@@ -89,11 +93,12 @@ class MIMLkNN(Baseline):
         medoids, features = Medoids.find(x, offsets, self.medoid_share, rng)
         k, distances = min(self.n_neighbors, len(y) - 1), cdist(features, features)
         np.fill_diagonal(distances, np.inf)  # a bag is never its own neighbour
-        votes = _votes(distances, y, k) == np.arange(k + 1)[:, None, None]
-        joint = [
-            (side.sum(axis=0) + 1) * ((votes & side).sum(axis=1) + 1) / (side.sum(axis=0) + k + 1) for side in (y, ~y)
-        ]
-        return MedoidKNN(medoids, features, y, joint[0] / (joint[0] + joint[1]))
+        votes = _votes(distances, y == 1, k) == np.arange(k + 1)[:, None, None]
+
+        def joint(side: np.ndarray) -> np.ndarray:
+            return (side.sum(axis=0) + 1) * ((votes & side).sum(axis=1) + 1) / (side.sum(axis=0) + k + 1)
+
+        return MedoidKNN(medoids, features, y == 1, joint(y == 1) / (joint(y == 1) + joint(y == 0)))
 
 
 def _votes(distances: np.ndarray, y: np.ndarray, k: int) -> np.ndarray:

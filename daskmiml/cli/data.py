@@ -57,15 +57,8 @@ def info(data: str, as_json: bool, reading: dict[str, Any]) -> None:
         "labels": len(counts),
     }
     if as_json:
-        print_json(
-            {
-                **facts,
-                "bag_size": sizes,
-                "label_counts": counts,
-                "feature_names": bags.feature_names,
-                "notes": bags.notes,
-            }
-        )
+        names = {"feature_names": bags.feature_names, "notes": bags.notes}
+        print_json({**facts, "bag_size": sizes, "label_counts": counts, **names})
         return
     bag_size = f"{sizes['min']:,} to {sizes['max']:,}, mean {sizes['mean']:.1f}"
     print_table([*((name, f"{count:,}") for name, count in facts.items()), ("bag size", bag_size)])

@@ -20,7 +20,7 @@ KNOWN_DIGITS, TRAINING_IMAGES = 8, 800
 @options.overwrite("report")
 def demo(workers: int, report: str | None, overwrite: bool) -> None:
     """Rank bags of handwritten digits on a local cluster, then discover new digits in a stream."""
-    from daskmiml.evaluation.report import check_report, write_report
+    from daskmiml.evaluation.page import check_report, write_report
     from daskmiml.runtime.cluster import local_cluster
 
     if report:
@@ -37,8 +37,8 @@ def _rank_digits(folder: str, with_report: bool) -> list[Any]:
     import numpy as np
 
     from daskmiml.data.digits import digit_bags
-    from daskmiml.evaluation.report import Section
-    from daskmiml.scoring.metrics import TITLES, Tally
+    from daskmiml.evaluation.page import Section
+    from daskmiml.scoring.tallies import TITLES, tally_block
 
     truth = digit_bags()
     hidden = np.flatnonzero(np.arange(len(truth)) % 4)
@@ -56,7 +56,8 @@ def _rank_digits(folder: str, with_report: bool) -> list[Any]:
         rows.append([bag, *(" ".join(map(str, part)) for part in digits)])
     print_table([header, *rows])
     say(f"\nOver all {len(hidden)} unlabelled bags:")
-    metrics = [[TITLES[name], f"{value:.3f}"] for name, value in Tally.of(labels, scores, predicted).metrics().items()]
+    tally, *_ = tally_block(truth.labels.take(hidden), scores, model.calibration_)
+    metrics = [[TITLES[name], f"{value:.3f}"] for name, value in tally.metrics().items()]
     print_table(metrics)
     if not with_report:
         return []
@@ -71,7 +72,7 @@ def _discover_digits(with_report: bool) -> list[Any]:
     import numpy as np
 
     from daskmiml.data.digits import digit_images
-    from daskmiml.evaluation.report import stream_sections
+    from daskmiml.evaluation.stream_report import stream_sections
 
     images = digit_images()
     digits = np.asarray(images.labels).argmax(axis=1)
@@ -85,9 +86,8 @@ def _discover_digits(with_report: bool) -> list[Any]:
     rows = [("discovered", "is mostly", "precision", "recall")]
     for name, chosen in zip(model.discoveries_, model.predict(arriving).T[KNOWN_DIGITS:] > 0, strict=True):
         digit = np.bincount(digits[chosen], minlength=1).argmax()
-        rows.append(
-            (name, str(digit), f"{np.mean(digits[chosen] == digit):.2f}", f"{np.mean(chosen[digits == digit]):.2f}")
-        )
+        precision, recall = np.mean(digits[chosen] == digit), np.mean(chosen[digits == digit])
+        rows.append((name, str(digit), f"{precision:.2f}", f"{recall:.2f}"))
     say()
     print_table(rows)
     if not with_report:
@@ -97,6 +97,6 @@ def _discover_digits(with_report: bool) -> list[Any]:
 
 
 def _images(bags: Any) -> list[Any]:
-    from daskmiml.evaluation.report import image
+    from daskmiml.evaluation.page import image
 
     return [image(pixels.reshape(8, 8), "a handwritten digit") for pixels in bags.instances]

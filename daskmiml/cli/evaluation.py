@@ -37,15 +37,15 @@ def evaluate(
     report: str | None, overwrite: bool, reading: dict[str, Any],
 ) -> None:  # fmt: skip
     """Cross-validate on the labelled bags of DATA."""
-    from daskmiml.evaluation.report import check_report, comparison_sections, write_report
-    from daskmiml.scoring.metrics import TITLES
+    from daskmiml.evaluation.comparison_report import comparison_sections
+    from daskmiml.evaluation.page import check_report, write_report
+    from daskmiml.scoring.tallies import TITLES
 
     if report:
         check_report(report, overwrite=overwrite)
     bags = options.read_data(data, reading, aloud=not as_json)
-    results = dm.compare(
-        {name: METHODS[name](seed, **search) for name in methods}, bags, folds, seed, explain=bool(report)
-    )
+    models = {name: METHODS[name](seed, **search) for name in methods}
+    results = dm.compare(models, bags, folds, seed, explain=bool(report))
     if as_json:
         print_json({name: _as_json(result) for name, result in results.items()})
     else:

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+import daskmiml as dm
 from daskmiml.cli.console import progress_bars, say
 from daskmiml.runtime.progress import timing
 
@@ -70,12 +71,12 @@ reads_data = gathered(
 )
 
 
-def read_data(path: str, reading: dict[str, Any], *, aloud: bool = True) -> Any:
+def read_data(path: str, reading: dict[str, Any], *, aloud: bool = True) -> "dm.Bags":
     """`daskmiml.read`, with its notes printed."""
-    import daskmiml as dm
+    from daskmiml.formats.options import LEFT_OUT
 
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Left out")
+        warnings.filterwarnings("ignore", LEFT_OUT)
         bags = dm.read(path, **reading)
     for note in bags.notes if aloud else ():
         say(note)
@@ -102,9 +103,8 @@ def runs_on_dask(command: Command) -> Command:
                 from daskmiml.runtime.cluster import connect, local_cluster
 
                 logging.getLogger("asyncio").setLevel(logging.CRITICAL)  # it complains of waits cut short by Ctrl-C
-                stack.enter_context(
-                    local_cluster(workers, memory_limit) if workers else connect(scheduler, scheduler_file)
-                )
+                where = local_cluster(workers, memory_limit) if workers else connect(scheduler, scheduler_file)
+                stack.enter_context(where)
             stack.enter_context(progress_bars())
             command(**others)
         if not others.get("as_json"):
@@ -124,9 +124,8 @@ def uses_scratch(command: Command) -> Command:
         from daskmiml.storage.arrays import absolute
         from daskmiml.storage.scratch import Scratch, digest, using
 
-        output = absolute(
-            others.get("out") or others.get("listing", {}).get("out") or f"{Path(others['data']).name}.evaluation"
-        )
+        out = others.get("listing", others).get("out")
+        output = absolute(out or f"{Path(others['data']).name}.evaluation")
         beside, _, name = output.rpartition("/")
         place = f"{scratch}/daskmiml-{digest(output)}" if scratch else f"{beside}/.{name}.scratch"
         with using(Scratch(place, cache, always=scratch is not None)) as space:

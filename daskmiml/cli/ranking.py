@@ -68,7 +68,7 @@ def rank(
     if len(rows) == 0:
         raise InputError(f"every bag in {data} is labelled, so there is none to rank; `evaluate` measures a model")
     model = _fit(bags, method, seed, search)
-    _list(model, bags[rows], model.lazy_fitted_scores(rows), lambda: f"{bags.digest()} {model!r}", **listing)
+    _list(model, bags[rows], model.lazy_fitted_scores(rows), lambda: f"{bags.digest()} {model!r}", listing)
     if save_model:
         _save(model, save_model, overwrite)
 
@@ -109,7 +109,7 @@ def predict(model: str, data: str, listing: dict[str, Any], overwrite: bool, rea
     bags = options.read_data(data, {**reading, "empty": reading["empty"] or "unlabelled"})  # its labels aren't used
     if not hasattr(loaded, "lazy_scores"):
         raise InputError(f"{model} is a stream model; `daskmiml stream` runs those")
-    _list(loaded, bags, loaded.lazy_scores(bags), lambda: f"{bags.digest()} {read_record(absolute(model))}", **listing)
+    _list(loaded, bags, loaded.lazy_scores(bags), lambda: f"{bags.digest()} {read_record(absolute(model))}", listing)
 
 
 def _check_outputs(ranking: str | None, model: str | None, overwrite: bool) -> None:
@@ -129,22 +129,11 @@ def _fit(bags: "Bags", method: str, seed: int, search: dict[str, Any]) -> "Ranke
     return model
 
 
-def _list(
-    model: "Ranker",
-    bags: "Bags",
-    scores: "Array",
-    job: Callable[[], str],
-    out: str,
-    top: int,
-    per_label: int | None,
-    key_instance: bool,
-) -> None:
-    from daskmiml.ranking.listing import write_ranking
+def _list(model: "Ranker", bags: "Bags", scores: "Array", job: Callable[[], str], listing: dict[str, Any]) -> None:
+    from daskmiml.ranking.listing import Listing, write_ranking
 
-    write_ranking(
-        model, bags, scores, out, per_label or top, per_label=bool(per_label), with_keys=key_instance, job=job
-    )
-    say(f"Ranked the labels of {counted(len(bags), 'bag')} into {out}")
+    write_ranking(model, bags, scores, Listing(**listing), job)
+    say(f"Ranked the labels of {counted(len(bags), 'bag')} into {listing['out']}")
 
 
 def _save(model: "Ranker", path: str, overwrite: bool) -> None:

@@ -34,7 +34,8 @@ def stream(
 
     INPUT is a file, a store or a folder of batch files. Run the command again to take only what is new.
     """
-    from daskmiml.evaluation.report import check_report, stream_novelty, stream_sections, write_report
+    from daskmiml.evaluation.page import check_report, write_report
+    from daskmiml.evaluation.stream_report import stream_novelty, stream_sections
     from daskmiml.stream.run import Run
 
     if report:  # like the output, it covers the whole stream, so each run renews it
@@ -97,8 +98,9 @@ def labels(
         (name, f"{d.appeared:,}", f"{d.support:,}", ", ".join(d.typical_ids[:5]))
         for name, d in model.discoveries_.items()
     ]
-    print_table(
-        [("label", "after bags", "support", "typical bags"), *rows] if rows else [("No label has been discovered",)]
-    )
+    if rows:
+        print_table([("label", "after bags", "support", "typical bags"), *rows])
+    else:
+        say("No label has been discovered")
     if count:
         say(f"Wrote the labels of {counted(count, 'bag')} to {export}")

@@ -3,17 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+import daskmiml
 from daskmiml.data.instances import as_instances, first_unusable
 from daskmiml.data.labels import Empty, Labels, as_labels, names_its_labels, unique_names
 from daskmiml.errors import InputError, counted
-from daskmiml.runtime.arrays import TEXT, Array, Numbers, Spans, subset
+from daskmiml.kernels.offsets import offsets_of, places_in_bags
+from daskmiml.runtime.arrays import TEXT, Array, Numbers, Spans, picked_rows, subset
 from daskmiml.storage.scratch import digest, identity
 
 
@@ -53,7 +54,7 @@ class Bags:
         feature_names: Sequence[str] | None = None,
         empty: Empty = None,
     ) -> "Bags":
-        """Check and wrap arrays, without copying the instances.
+        """Check and wrap arrays, without copying dense instances.
 
         `instances` is a NumPy, SciPy, zarr or Dask array. `labels` is a (n_bags, n_labels) matrix coded 0/1
         or -1/+1, with NaN where unknown, or each bag's label names. A bag is unlabelled where its row is NaN
@@ -140,16 +141,25 @@ class Bags:
         """The bags picked by a number, a slice, numbers or a mask. A store's instances stay on disk."""
         if isinstance(key, tuple) and key[1:] in ((), (...,)):
             key = key[0]
-        rows = np.atleast_1d(np.arange(len(self))[key])
+        rows = np.atleast_1d(picked_rows(key, len(self)))
         starts, sizes = self.offsets[rows], self.offsets[rows + 1] - self.offsets[rows]
-        offsets = np.r_[0, np.cumsum(sizes)]
-        members = Spans(starts, offsets)
+        offsets = offsets_of(sizes)
+        picked = self._with_members(Spans(starts, offsets), offsets)
+        return replace(picked, labels=self.labels.take(rows), id_column=subset(self.id_column, rows))
+
+    def thinned(self, largest: int) -> "Bags":
+        """The same bags, each with at most `largest` of its instances, evenly spaced."""
+        if self.sizes.max(initial=0) <= largest:
+            return self
+        sizes = np.minimum(self.sizes, largest)
+        starts, whole, kept = (np.repeat(each, sizes) for each in (self.offsets[:-1], self.sizes, sizes))
+        return self._with_members(starts + places_in_bags(sizes) * whole // kept, offsets_of(sizes))
+
+    def _with_members(self, members: np.ndarray | Spans, offsets: np.ndarray) -> "Bags":
         return replace(
             self,
             instances=subset(self.instances, members),
             offsets=offsets,
-            labels=self.labels.take(rows),
-            id_column=subset(self.id_column, rows),
             instance_id_column=subset(self.instance_id_column, members),
             carried={name: subset(column, members) for name, column in self.carried.items()},
         )
@@ -177,12 +187,9 @@ class Bags:
         Besides the forms of `from_arrays`, `labels` may be a label file, or a data frame with a bag_id column.
         """
         if isinstance(labels, str | Path) or "bag_id" in getattr(labels, "columns", ()):
-            return import_module("daskmiml").read(self, labels=labels, empty=empty)
-        if (
-            label_names is None
-            and not names_its_labels(labels)
-            and getattr(labels, "shape", ())[1:] == self.labels.shape[1:]
-        ):
+            return daskmiml.read(self, labels=labels, empty=empty)  # the one call to a higher layer
+        same_width = getattr(labels, "shape", ())[1:] == self.labels.shape[1:]
+        if label_names is None and same_width and not names_its_labels(labels):
             label_names = self.label_names
         return replace(self, labels=as_labels(labels, len(self), labelled, label_names, empty))
 
@@ -212,9 +219,9 @@ def as_bags(x: Any) -> Bags:
 
 
 def _is_row(item: Any) -> bool:
-    return (
-        item.ndim == 1 if hasattr(item, "ndim") else isinstance(item, Sequence) and bool(item) and np.isscalar(item[0])
-    )
+    if hasattr(item, "ndim"):
+        return item.ndim == 1
+    return isinstance(item, Sequence) and bool(item) and np.isscalar(item[0])
 
 
 def _checked_offsets(offsets: Any, n_instances: int) -> np.ndarray:

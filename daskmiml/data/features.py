@@ -21,9 +21,8 @@ def match_features(instances: Array, names: list[str] | None, n_expected: int, e
             names = [spelling.get(folded(name), name) for name in names]
         missing, extra = sorted(set(expected) - set(names)), sorted(set(names) - set(expected))
         if missing or extra:
-            faults = [
-                f"{what} {some(found)}" for what, found in (("lacks", missing), ("has the extra", extra)) if found
-            ]
+            found = {"lacks": missing, "has the extra": extra}
+            faults = [f"{fault} {some(columns)}" for fault, columns in found.items() if columns]
             raise InputError(f"the features aren't the expected ones: the input {' and '.join(faults)}")
         place = {name: column for column, name in enumerate(names)}
         order = np.array([place[name] for name in expected])

@@ -110,9 +110,8 @@ class Labels:
         """The labelled rows in a random order that favours rare labels, so that a head of it covers them all."""
         sizes = np.diff(self.positive.indptr)
         rarest = np.full(len(self), np.count_nonzero(self.labelled & (sizes == 0)))
-        rarest[sizes > 0] = np.minimum.reduceat(
-            self.counts()[self.positive.indices], self.positive.indptr[:-1][sizes > 0]
-        )
+        starts = self.positive.indptr[:-1][sizes > 0]
+        rarest[sizes > 0] = np.minimum.reduceat(self.counts()[self.positive.indices], starts)
         rows = np.flatnonzero(self.labelled)
         return rows[np.argsort(rng.exponential(size=len(rows)) * rarest[rows])]
 

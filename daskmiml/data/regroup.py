@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from dask.delayed import Delayed
 
+from daskmiml.runtime.arrays import Array, block
 from daskmiml.runtime.tasks import task
 
 
@@ -16,6 +17,12 @@ def offsets_within(offsets: np.ndarray, rows: slice) -> np.ndarray:
     """The offsets that cut a block into bags, of which the first and the last may be partial."""
     first, last = np.searchsorted(offsets, (rows.start, rows.stop - 1), "right")
     return np.r_[rows.start, offsets[first:last], rows.stop] - rows.start
+
+
+def block_of_bags(instances: Array, offsets: np.ndarray, bags: slice) -> tuple[Delayed, np.ndarray]:
+    """The instances of a range of whole bags, and the offsets that cut them."""
+    own = offsets[bags.start : bags.stop + 1]
+    return block(instances, slice(own[0], own[-1])), own - own[0]
 
 
 def merge_by_bag(

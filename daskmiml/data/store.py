@@ -9,8 +9,9 @@ from daskmiml.data.bags import Bags
 from daskmiml.data.features import match_features
 from daskmiml.data.labels import Labels, from_columns
 from daskmiml.errors import InputError, StoreError, some
-from daskmiml.runtime.arrays import TEXT, Array, Mapped, Numbers
-from daskmiml.storage.folders import Folder, Writer, writing
+from daskmiml.runtime.arrays import TEXT, Array, Mapped, Numbers, natural_blocks
+from daskmiml.storage.folders import Folder, writing
+from daskmiml.storage.writer import Writer
 
 KIND = "store"
 
@@ -29,14 +30,11 @@ def open_store(path: str | Path) -> Bags:
     # The kernels trust these, and a checksum only shows that they are what somebody wrote.
     if offsets[0] != 0 or offsets[-1] != len(instances) or (np.diff(offsets) <= 0).any():
         raise StoreError(f"{arrays['offsets'].location} is damaged: it doesn't cut the instances into bags")
-    ids, instance_ids = (
-        arrays.get("ids", Numbers(len(offsets) - 1)),
-        arrays.get("instance_ids", Numbers(len(instances))),
-    )
+    ids = arrays.get("ids", Numbers(len(offsets) - 1))
+    instance_ids = arrays.get("instance_ids", Numbers(len(instances)))
     carried: dict[str, Array] = {name: arrays[f"column-{name}"] for name in details["carried"]}
-    return Bags(
-        instances, offsets, _get_labels(folder), ids, instance_ids, details["feature_names"], carried, details["notes"]
-    )
+    labels = _get_labels(folder)
+    return Bags(instances, offsets, labels, ids, instance_ids, details["feature_names"], carried, details["notes"])
 
 
 def put_bags(writer: Writer, bags: Bags) -> None:
@@ -50,10 +48,9 @@ def put_bags(writer: Writer, bags: Bags) -> None:
     writer.add("labelled", bags.labelled)
     for name, matrix in {"positive": bags.labels.positive, "unknown": bags.labels.unknown}.items():
         writer.add(f"{name}_cells", np.column_stack(matrix.nonzero()).astype(np.int64))
-    labels = {"names": bags.label_names, "revision": writer.generation}
     writer.details = {
         "feature_names": bags.feature_names,
-        "labels": labels,
+        "labels": {"names": bags.label_names, "revision": writer.generation},
         "carried": list(bags.carried),
         "notes": bags.notes,
     }
@@ -66,6 +63,8 @@ def append_bags(writer: Writer, old: Bags, new: Bags) -> None:
         raise InputError(
             f"the store carries the columns {some(old.carried) or 'none'}, but the input {some(new.carried) or 'none'}"
         )
+    if isinstance(new.id_column, Numbers) and _ends_with(old, new.offsets, instances):
+        raise InputError("the store already ends with these very bags; if they are new ones, give them ids")
     ids: Array = Numbers(len(old) + len(new))
     if not (isinstance(old.id_column, Numbers) and isinstance(new.id_column, Numbers)):
         added = _continued(new.id_column, len(old))[:].astype(TEXT)
@@ -74,9 +73,8 @@ def append_bags(writer: Writer, old: Bags, new: Bags) -> None:
         ids = np.concatenate([old.ids, added])
     instance_ids: Array = Numbers(len(old.instances) + len(instances))
     if not (isinstance(old.instance_id_column, Numbers) and isinstance(new.instance_id_column, Numbers)):
-        instance_ids = writer.joined(
-            "instance_ids", old.instance_id_column, _continued(new.instance_id_column, len(old.instances))
-        )
+        added_ids = _continued(new.instance_id_column, len(old.instances))
+        instance_ids = writer.joined("instance_ids", old.instance_id_column, added_ids)
     grown = Bags(
         writer.joined("instances", old.instances, instances),
         np.r_[old.offsets, old.offsets[-1] + new.offsets[1:]],
@@ -90,6 +88,15 @@ def append_bags(writer: Writer, old: Bags, new: Bags) -> None:
     put_bags(writer, grown)
 
 
+def _ends_with(old: Bags, offsets: np.ndarray, instances: Array) -> bool:
+    """Without ids, only the values can show that an append is being run a second time."""
+    tail = old[-(len(offsets) - 1) :]
+    if not np.array_equal(tail.offsets, offsets):
+        return False
+    stored = tail.instances
+    return all(np.allclose(stored[rows], instances[rows], 1e-7, 0) for rows in natural_blocks(instances))
+
+
 def _continued(column: Array, count: int) -> Array:
     return Mapped(column, np.add, count) if isinstance(column, Numbers) else column
 
@@ -101,9 +108,8 @@ def _stacked(old: Labels, new: Labels) -> Labels:
 
     def stack(field: str) -> sp.csr_array:
         matrices = [(getattr(part, field), np.array([column[name] for name in part.names], int)) for part in (old, new)]
-        return sp.vstack(
-            [from_columns(m.indptr, places[m.indices], len(names)) for m, places in matrices], format="csr"
-        ).sorted_indices()
+        renumbered = [from_columns(m.indptr, places[m.indices], len(names)) for m, places in matrices]
+        return sp.vstack(renumbered, format="csr").sorted_indices()
 
     return Labels(stack("positive"), stack("unknown"), np.r_[old.labelled, new.labelled], names)
 

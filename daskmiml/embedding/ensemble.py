@@ -57,10 +57,8 @@ class Ensemble(NamedTuple):
         """The heads' scores are weighted sums of the labels of the landmark bags: these are the terms."""
         embeddings = embed_now(bag, [member.pool for member in self.members])
         # Where only the witness has weight, the best head is kept to speak for it.
-        heads_share = sum(member.weight for member in self.members)
-        weights = [
-            (m.weight / heads_share if heads_share else 1) * (heads_share + self.witness.weight) for m in self.members
-        ]
+        weights = np.array([member.weight or 1.0 for member in self.members])
+        weights *= (sum(member.weight for member in self.members) + self.witness.weight) / weights.sum()
         terms = np.dot(weights, [m.head.influences(e) for m, e in zip(self.members, embeddings, strict=True)])
         carriers = self.landmark_labels.positive[:, [label]].nonzero()[0]
         return dict(zip(map(str, self.landmark_ids[carriers]), terms[carriers].tolist(), strict=True))

@@ -1,7 +1,7 @@
 """Fit ridge heads on embeddings, exactly or from blockwise Gram matrices, and the readout of instances."""
 
 from collections.abc import Sequence
-from functools import reduce
+from itertools import chain
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from daskmiml.data.labels import Labels
 from daskmiml.embedding.pooled import embed, embed_now
 from daskmiml.kernels.gaussian import Landmarks
 from daskmiml.kernels.pooling import Pool, View
-from daskmiml.kernels.ridge import Fit, fit_exact, fit_from_equations, normal_equations
+from daskmiml.kernels.ridge import Equations, Fit, fit_exact, fit_from_equations
 from daskmiml.kernels.witness import Fold, fit_readout, readout_penalty
 from daskmiml.runtime.blocks import between
 from daskmiml.runtime.resources import memory_per_thread
@@ -18,6 +18,8 @@ from daskmiml.runtime.tasks import compute, compute_in_order, constant, share, t
 
 SHARPNESS = {"mean": 0.5, "max": 0.5, "centroid": 1.0, "extremes": 1.0}  # of the kernel between bags
 WITNESS_FOLDS = 4
+EQUATION_BLOCK_BYTES = 130_000_000
+FITTING = "Fitting members"
 
 
 def exact_heads(bags: Bags, pools: Sequence[Pool], strengths: Sequence[float | None], stage: str) -> list[Fit]:
@@ -39,7 +41,7 @@ def landmark_heads(
 
     No embedding is kept: each block's are made, added into the normal equations and dropped.
     """
-    title, held_targets = "Fitting members", constant(bags.labels.take(held_rows).targets())
+    held_targets = constant(bags.labels.take(held_rows).targets())
     rows = np.union1d(landmark_rows, held_rows)
     at_landmarks, at_held = np.searchsorted(rows, landmark_rows), np.searchsorted(rows, held_rows)
     # All the members at once where memory allows, which keeps the threads busy; otherwise one by one.
@@ -50,18 +52,12 @@ def landmark_heads(
         marks = [
             Landmarks.at(x[at_landmarks], SHARPNESS[pool.kind]) for x, pool in zip(points, pools[group], strict=True)
         ]
-        ranges, blocks = embed(bags, pools[group], 8 * len(landmark_rows))
-        shared = share(marks, 2)
-        tasks = (
-            task(_equations, part, constant(bags.labels.take(r)), shared)
-            for r, part in zip(ranges, blocks, strict=True)
-        )
-        sums = reduce(_add, compute_in_order(tasks, len(blocks), title))
+        sums = _summed_equations(bags, pools[group], marks)
         solves = [
             task(fit_from_equations, constant(total), constant(landmarks), strength, constant(x[at_held]), held_targets)
             for total, landmarks, strength, x in zip(sums, marks, strengths[group], points, strict=True)
         ]
-        fits += compute(solves, title)
+        fits += compute(solves, FITTING)
     return fits
 
 
@@ -82,9 +78,20 @@ def fit_witnesses(bags: Bags, view: View) -> tuple[np.ndarray, np.ndarray, np.nd
     return np.ascontiguousarray(readout[:-1]), readout[-1].copy(), np.concatenate(best)
 
 
-def _equations(embeddings: list[np.ndarray], labels: Labels, marks: list[Landmarks]) -> list[np.ndarray]:
-    return [normal_equations(x, labels.targets(), landmarks) for x, landmarks in zip(embeddings, marks, strict=True)]
+def _summed_equations(bags: Bags, pools: Sequence[Pool], marks: list[Landmarks]) -> list[Equations]:
+    """A block's equations are as large however few bags it has, so these blocks are larger than most."""
+    budget = min(memory_per_thread() // 6, EQUATION_BLOCK_BYTES)
+    ranges, blocks = embed(bags, pools, 8 * len(marks[0].partners), budget)
+    shared = share(marks, 2)
+    tasks = (task(_equations, x, constant(bags.labels.take(r)), shared) for r, x in zip(ranges, blocks, strict=True))
+    results = compute_in_order(tasks, len(blocks), FITTING)
+    totals = [Equations(*map(np.array, first)) for first in next(results)]
+    for parts in results:
+        for total, part in zip(chain(*totals), chain(*parts), strict=True):
+            total += part
+    return totals
 
 
-def _add(totals: list[np.ndarray], parts: list[np.ndarray]) -> list[np.ndarray]:
-    return [total + part for total, part in zip(totals, parts, strict=True)]
+def _equations(embeddings: list[np.ndarray], labels: Labels, marks: list[Landmarks]) -> list[Equations]:
+    targets = labels.targets() if labels.unknown.nnz else labels.positive
+    return [Equations.of(x, targets, landmarks) for x, landmarks in zip(embeddings, marks, strict=True)]

@@ -35,14 +35,15 @@ def corpus_pools(corpus: Corpus, recipes: tuple[Recipe, ...], n_landmarks: int) 
     return compute([task(make_pools, sample, recipe, n_landmarks) for recipe in recipes], "Choosing landmarks")
 
 
-def embed(bags: Bags, pools: Sequence[Pool], bag_bytes: int = 0) -> tuple[list[slice], list[Any]]:
+def embed(bags: Bags, pools: Sequence[Pool], bag_bytes: int = 0, budget: int = 0) -> tuple[list[slice], list[Any]]:
     """Ranges of bags, and for each a task that gives every pool's embeddings.
 
-    `bag_bytes` is the memory that the caller's own task will need for each bag.
+    `bag_bytes` is the memory that the caller's own task will need for each bag. `budget` is as in `cut`.
     """
     maxima = np.concatenate([pool.columns() for pool in pools])
     per_bag = 8 * len(maxima) + bag_bytes
-    rows = cut_bags(bags.offsets, row_bytes(bags.instances) + int(per_bag / bags.sizes.mean()), least=2048)
+    per_instance = row_bytes(bags.instances) + int(per_bag / bags.sizes.mean())
+    rows = cut_bags(bags.offsets, per_instance, least=2048, budget=budget)
     shared = share(list(pools), len(rows))
     pieces = [task(pool_block, block(bags.instances, r), offsets_within(bags.offsets, r), shared) for r in rows]
     ranges, partials = merge_by_bag(pieces, rows, bags.offsets, partial(merge_partials, maxima))

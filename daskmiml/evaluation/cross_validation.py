@@ -18,7 +18,7 @@ from daskmiml.runtime.progress import current_listener
 from daskmiml.runtime.resources import inside_a_task
 from daskmiml.runtime.tasks import compute_in_order, constant, share, task
 from daskmiml.scoring.folds import stratified_folds
-from daskmiml.scoring.metrics import PREDICTION, RANKING, Tally, tally_block
+from daskmiml.scoring.tallies import PREDICTION, RANKING, Tally, tally_block
 
 FOLDS = 10
 WORST_BAGS = 3  # of each fold
@@ -139,7 +139,6 @@ def _fold(model: Ranker, corpus: Corpus, labels: Labels, hidden: np.ndarray, tes
             key = int(np.asarray(fitted.lazy_evidence(bag))[:, top[place]].argmax())
             true = [labels.names[label] for label in labels.positive[[test[place]]].indices]
             text = " ".join(column[key] for column in bag.carried.values())
-            worst.append(
-                Miss(precision[place], bag.ids[0], true, labels.names[top[place]], bag.instance_ids[key], text)
-            )
+            top_label = labels.names[top[place]]
+            worst.append(Miss(precision[place], bag.ids[0], true, top_label, bag.instance_ids[key], text))
     return Fold(Tally.total(list(tallies)), worst, seconds)

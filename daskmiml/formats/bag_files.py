@@ -9,6 +9,7 @@ from daskmiml.data.bags import Bags
 from daskmiml.errors import InputError, require, some
 from daskmiml.formats.collect import Batch, Collector
 from daskmiml.formats.faults import naming
+from daskmiml.formats.options import option
 from daskmiml.formats.tags import tidy
 
 ENDINGS = (".npy", ".h5", ".hdf5")
@@ -55,5 +56,5 @@ def _hdf5(path: Path, collector: Collector) -> np.ndarray:
         wanted = collector.options.feature_columns or FEATURE_NAMES
         names = [name for name in found if name in wanted or name.rpartition("/")[2].lower() in wanted] or list(found)
         if len(names) != 1:
-            raise InputError(f"has the data sets {some(names, 6)}; name one in feature_columns= (--feature-columns)")
+            raise InputError(f"has the data sets {some(names, 6)}; name one in {option('feature_columns')}")
         return np.asarray(found[names[0]])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from psutil import virtual_memory
 
 from daskmiml.data.bags import Bags
 from daskmiml.data.instances import first_unusable
@@ -12,7 +13,7 @@ from daskmiml.errors import InputError
 from daskmiml.formats.options import MOST_FEATURES, ReadOptions, check_limit, option
 from daskmiml.formats.tags import Tag, Tags, to_labels
 from daskmiml.runtime.arrays import TEXT, Array, Numbers, subset
-from daskmiml.storage.folders import Writer
+from daskmiml.storage.writer import Writer
 
 RUN_BYTES = 24_000_000
 
@@ -141,7 +142,13 @@ class Collector:
         self._bag_runs.append(np.unique(numbers, return_counts=True))
         for name, values in run.items():
             parts = self._runs.setdefault(name, [])
-            self.writer.extend_soon(name, values) if self.writer else parts.append(values)
+            if self.writer:
+                self.writer.extend_soon(name, values)
+            else:
+                parts.append(values)
+        # Joining the runs takes as much memory again.
+        if sum(part.nbytes for part in self._runs["instances"]) > virtual_memory().available:
+            raise InputError("is too large to read into memory; `ingest` it into a store, and use that")
 
 
 def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from daskmiml.data.features import folded
 from daskmiml.errors import InputError, some
-from daskmiml.formats.options import ReadOptions, option
-from daskmiml.formats.tags import ANSWERS
+from daskmiml.formats.options import ReadOptions, left_out_note, option
+from daskmiml.formats.tags import ANSWERS, tidy
 
 BAG_NAMES = ("bag_id", "bagid", "bag", "id")
 LABELS_NAMES = ("labels", "label", "tags", "tag", "classes", "class", "topics", "categories")
@@ -28,14 +28,14 @@ class Roles(NamedTuple):
     bag: str | None
     labels: str | None
     label_columns: dict[str, str]  # column -> label
-    features: list[str]
-    instance_id: str | None
-    carried: list[str]
-    notes: list[str]
+    features: Sequence[str] = ()
+    instance_id: str | None = None
+    carried: Sequence[str] = ()
+    notes: Sequence[str] = ()
 
 
 def kind_of(column: pa.ChunkedArray) -> str:
-    """ "number", "list" or "text"."""
+    """One of "number", "list" and "text"."""
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     if pa.types.is_nested(kind) or isinstance(kind, pa.FixedShapeTensorType):
         return "list" if hasattr(kind, "value_type") and not _is_text(kind.value_type) else "text"
@@ -56,7 +56,7 @@ def pick(names: Sequence[str], wanted: Sequence[str] | str, name_of_option: str)
 
 
 def assign_roles(sample: pa.Table, options: ReadOptions, n_last_labels: int = 0) -> Roles:
-    names, notes = sample.column_names, []
+    names, notes = sample.column_names, list[str]()
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"has more than one column {some(repeated)}")
     keys = [key for key in vars(options) if key.endswith(("_column", "_columns"))]
@@ -84,12 +84,20 @@ def assign_roles(sample: pa.Table, options: ReadOptions, n_last_labels: int = 0)
     label_columns = named["label_columns"]
     if labels is None and options.label_columns is None and not label_columns:
         label_columns = _find_label_columns(sample, usable, kinds, bool(named["feature_columns"]), notes)
-    features = named["feature_columns"] or _find_features(sample, [n for n in usable if n not in label_columns], kinds)
-    if not named["feature_columns"] and (left := [name for name in free if name not in {*features, *label_columns}]):
-        notes.append(f"Left out, as not features: {some(left, 8)}.")
-    prefixed = all(LABEL_PREFIX.match(name) for name in label_columns)
-    label_names = {name: LABEL_PREFIX.sub("", name, count=1) if prefixed else name for name in label_columns}
-    return Roles(bag, labels, label_names, features, instance_id, named["carry_columns"], notes)
+    features = named["feature_columns"]
+    if not features:
+        # A label that wasn't asked for must not become a feature.
+        usable = [name for name in usable if name not in label_columns and not LABEL_PREFIX.match(name)]
+        features = _find_features(sample, usable, kinds)
+        used = {*features, *label_columns}
+        notes += left_out_note([name for name in free if name not in used])
+    return Roles(bag, labels, as_label_names(label_columns), features, instance_id, named["carry_columns"], notes)
+
+
+def as_label_names(columns: list[str]) -> dict[str, str]:
+    """The label that each 0/1 column stands for. A prefix such as label_ goes, if they all have one."""
+    prefixed = all(map(LABEL_PREFIX.match, columns))
+    return {name: tidy(LABEL_PREFIX.sub("", name, count=1) if prefixed else name) for name in columns}
 
 
 def is_binary(column: pa.ChunkedArray) -> bool:

@@ -11,11 +11,13 @@ import pyarrow.parquet
 
 from daskmiml.data.bags import Bags
 from daskmiml.errors import InputError
-from daskmiml.formats.arff_header import quote
+from daskmiml.formats.arff_roles import CARRIED
+from daskmiml.formats.arff_syntax import quote
 from daskmiml.formats.frames import OPTIONS_KEY
 from daskmiml.formats.output import write_tables
+from daskmiml.kernels.offsets import bag_numbers
 from daskmiml.runtime.arrays import Numbers, row_bytes
-from daskmiml.runtime.blocks import between
+from daskmiml.runtime.blocks import between, cut_whole_bags
 from daskmiml.storage.files import check_file, replacing
 
 RELATION = "@relation daskmiml"
@@ -34,28 +36,26 @@ def export(bags: Bags, path: str | Path, *, overwrite: bool = False) -> None:
     with replacing(path) as file:
         file.write(_arff_header(bags).encode())
         for part in _parts(bags):
-            file.writelines(
-                f"{line}\n".encode() for line in _arff_rows(part, not isinstance(bags.instance_id_column, Numbers))
-            )
+            lines = _arff_rows(part, not isinstance(bags.instance_id_column, Numbers))
+            file.writelines(f"{line}\n".encode() for line in lines)
 
 
 def _is_export(file: IO[bytes]) -> bool:
+    if file.read(len(RELATION)) == RELATION.encode():
+        return True
     try:
-        return file.read(len(RELATION)) == RELATION.encode() or OPTIONS_KEY in (
-            pyarrow.parquet.read_schema(file).metadata or {}
-        )
+        return OPTIONS_KEY in (pyarrow.parquet.read_schema(file).metadata or {})
     except pa.ArrowException:
         return False
 
 
 def _parts(bags: Bags) -> Iterator[Bags]:
     size = PART_BYTES // (row_bytes(bags.instances) + 4 * len(bags.label_names)) + 1
-    edges = np.unique(np.r_[np.searchsorted(bags.offsets, np.arange(0, bags.offsets[-1], size)), len(bags)])
-    return (bags[rows] for rows in between(edges))
+    return (bags[rows] for rows in cut_whole_bags(bags.offsets, size))
 
 
 def _table(part: Bags, whole: Bags) -> pa.Table:
-    x, owners = np.asarray(part.instances), np.repeat(np.arange(len(part)), part.sizes)
+    x, owners = np.asarray(part.instances), bag_numbers(part.offsets)
     x = x if x.dtype.kind == "f" else x.astype(np.result_type(x.dtype, np.float32))
     if whole.feature_names is None:
         features = {"features": pa.FixedSizeListArray.from_arrays(pa.array(x.ravel()), x.shape[1])}
@@ -84,7 +84,7 @@ def _arff_header(bags: Bags) -> str:
     inner = [f"{quote(name)} numeric" for name in bags.feature_names or (f"f{j}" for j in range(bags.n_features))]
     if not isinstance(bags.instance_id_column, Numbers):
         inner.append(f"instance_id {'numeric' if bags.instance_id_column.dtype.kind == 'i' else 'string'}")
-    inner += [f"{quote('column:' + name)} string" for name in bags.carried]
+    inner += [f"{quote(CARRIED + name)} string" for name in bags.carried]
     lines = [
         RELATION,
         "@attribute bag_id string",
@@ -96,14 +96,12 @@ def _arff_header(bags: Bags) -> str:
 
 
 def _arff_rows(part: Bags, with_instance_ids: bool) -> Iterator[str]:
-    others = [
-        np.asarray(column).tolist() for column in [part.instance_ids] * with_instance_ids + list(part.carried.values())
-    ]
+    columns = [part.instance_ids, *part.carried.values()] if with_instance_ids else part.carried.values()
+    others = [np.asarray(column).tolist() for column in columns]
     rows = [
         ",".join([*map(repr, numbers), *(quote(cell) if isinstance(cell, str) else str(cell) for cell in cells)])
         for numbers, *cells in zip(np.asarray(part.instances, float).tolist(), *others, strict=True)
     ]
     for bag, span, labels in zip(part.ids.tolist(), between(part.offsets), np.asarray(part.labels), strict=True):
-        yield ",".join(
-            [quote(bag), quote("\n".join(rows[span])), *("?" if np.isnan(y) else str(int(y)) for y in labels)]
-        )
+        answers = ("?" if np.isnan(y) else str(int(y)) for y in labels)
+        yield ",".join([quote(bag), quote("\n".join(rows[span])), *answers])

@@ -12,6 +12,8 @@ import pyarrow as pa
 
 from daskmiml.errors import InputError
 
+UNREADABLE = (pa.ArrowException, OSError, EOFError, UnicodeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+
 
 @contextmanager
 def naming(source: Any) -> Iterator[None]:
@@ -22,13 +24,5 @@ def naming(source: Any) -> Iterator[None]:
         raise InputError(f"{name}: {error}") from error
     except FileNotFoundError as error:
         raise InputError(f"{error.filename or name} doesn't exist") from error
-    except (
-        pa.ArrowException,
-        OSError,
-        EOFError,
-        UnicodeError,
-        lzma.LZMAError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except UNREADABLE as error:
         raise InputError(f"{name}: can't be read: {error}") from error

@@ -17,12 +17,14 @@ from daskmiml.formats import table
 from daskmiml.formats.collect import Batch, Collector
 from daskmiml.formats.columns import Roles, assign_roles
 from daskmiml.formats.options import BATCH_BYTES, ReadOptions, in_batches, open_lines
+from daskmiml.formats.tags import NO_LABEL
 from daskmiml.runtime.tasks import compute_in_order, constant, task
 from daskmiml.storage.folders import filesystem
 
 SAMPLE_ROWS = 1000
 OPTIONS_KEY = b"daskmiml"  # in the files that `export` writes, the options that read them back
-TASK_BYTES = 16_000_000  # of a Parquet file that one task decodes whole
+SAVED_OPTIONS = ("_column", "_columns", "empty")  # how those end
+TASK_BYTES = 64_000_000  # of a Parquet file that one task decodes whole
 DEEPEST = 20  # levels of JSON nesting
 
 
@@ -40,18 +42,13 @@ def read_parquet(paths: list[str], collector: Collector, root: str = "") -> Bags
     sample = next((part for path in paths for part in parquet_tables(path, root, SAMPLE_ROWS) if len(part)), None)
     if sample is None:
         raise InputError("has no rows of data")
-    saved, options = json.loads((sample.schema.metadata or {}).get(OPTIONS_KEY, "{}")), collector.options
-    unset = {name: value for name, value in saved.items() if name in vars(options) and not getattr(options, name)}
-    collector.options = options = replace(
-        options, **{name: unset[name] for name in unset if name.endswith(("column", "columns", "empty"))}
-    )
+    collector.options = options = _with_saved_options(collector.options, sample.schema)
     roles = assign_roles(sample, options)
     batches: Iterator[Batch]
-    if len(paths) > 1 and max(filesystem(path).size(path) for path in paths) <= 4 * TASK_BYTES:
+    if len(paths) > 1 and max(filesystem(path).size(path) for path in paths) <= TASK_BYTES:
         how = constant((roles, replace(options, labels=None)))
-        batches = chain.from_iterable(
-            compute_in_order((task(_decode, path, root, how) for path in paths), len(paths), "Reading")
-        )
+        tasks = (task(_decode, path, root, how) for path in paths)
+        batches = chain.from_iterable(compute_in_order(tasks, len(paths), "Reading"))
     else:
         batches = (table.to_batch(part, roles, options) for path in paths for part in parquet_tables(path, root))
     return table.collect(batches, roles, table.feature_names(sample, roles), collector)
@@ -70,11 +67,8 @@ def parquet_tables(path: str, root: str = "", rows: int = 0) -> Iterator[pa.Tabl
             part = pa.Table.from_batches([batch]).replace_schema_metadata(file.schema_arrow.metadata)
             for key, _, value in (folder.partition("=") for folder in folders if "=" in folder):
                 cell = None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-                part = (
-                    part
-                    if key in part.column_names
-                    else part.append_column(key, pa.array([cell] * len(part), pa.string()))
-                )
+                if key not in part.column_names:
+                    part = part.append_column(key, pa.array([cell] * len(part), pa.string()))
             yield part
 
 
@@ -104,12 +98,18 @@ def frame_tables(frame: Any) -> Iterator[pa.Table]:
         yield pa.table([_column(cells, str(cells.name), 1) for cells in columns], list(map(str, part.columns)))
 
 
+def _with_saved_options(options: ReadOptions, schema: pa.Schema) -> ReadOptions:
+    saved = json.loads((schema.metadata or {}).get(OPTIONS_KEY, "{}"))
+    unset = [name for name, value in vars(options).items() if not value and name.endswith(SAVED_OPTIONS)]
+    return replace(options, **{name: saved[name] for name in unset if name in saved})
+
+
 def _decode(path: str, root: str, how: tuple[Roles, ReadOptions]) -> list[Batch]:
     batches: list[Batch] = []
     try:
         batches.extend(table.to_batch(part, *how) for part in parquet_tables(path, root))
     except table.RowError as error:
-        raise table.RowError(sum(len(batch.values) for batch in batches) + error.args[0], error.args[1]) from None
+        raise table.RowError(sum(len(batch.values) for batch in batches) + error.row, error.problem) from None
     return batches
 
 
@@ -122,12 +122,8 @@ def _json_row(number: int, line: str) -> dict[str, Any]:
         raise InputError(f"line {number} isn't a JSON object")
     level = list(row.values()) if line.count("[") + line.count("{") > DEEPEST else []
     for _ in range(DEEPEST):
-        level = [
-            item
-            for node in level
-            if isinstance(node, list | dict)
-            for item in (node.values() if isinstance(node, dict) else node)
-        ]
+        nested = (node.values() if isinstance(node, dict) else node for node in level if isinstance(node, list | dict))
+        level = list(chain.from_iterable(nested))
     if level:
         raise InputError(f"line {number} nests deeper than the limit of {DEEPEST} levels")
     return row
@@ -140,10 +136,8 @@ def _column(cells: Any, name: str, first_line: int) -> pa.Array:
         said = [cell for cell in cells if cell is not None and cell == cell]
         if all(isinstance(cell, str | int) for cell in said):  # ids, some of them bare numbers
             return pa.array([None if cell is None or cell != cell else str(cell) for cell in cells])
-        if all(
-            isinstance(cell, str) or (isinstance(cell, list) and all(isinstance(i, str) for i in cell)) for cell in said
-        ):
-            return pa.array(
-                ["|".join(cell) or "(none)" if isinstance(cell, list) else cell for cell in cells], from_pandas=True
-            )
+        items = chain.from_iterable(cell if isinstance(cell, list) else [cell] for cell in said)
+        if all(isinstance(item, str) for item in items):  # labels, some of them listed
+            texts = [("|".join(cell) or NO_LABEL) if isinstance(cell, list) else cell for cell in cells]
+            return pa.array(texts, from_pandas=True)
         raise InputError(f"{name!r} mixes kinds of value, from row {first_line} on: {error}") from error

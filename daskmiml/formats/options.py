@@ -11,11 +11,14 @@ import fsspec
 import pyarrow as pa
 
 from daskmiml.data.labels import Empty
-from daskmiml.errors import InputError
+from daskmiml.errors import InputError, some
 
 LONGEST_LINE = 16_000_000  # characters
 MOST_FEATURES = MOST_LABELS = 100_000
 BATCH_BYTES = 8_000_000
+LEFT_OUT = "Left out"  # starts the notes that are also warnings
+DELIMITED, PARQUET, JSON_LINES = (".csv", ".tsv", ".txt"), (".parquet", ".pq"), (".jsonl", ".ndjson")
+TABLE_ENDINGS: tuple[str, ...] = DELIMITED + PARQUET + JSON_LINES
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}  # Arrow's; fsspec has the others
 COMPRESSED = (*CODECS, ".xz", ".zip")
 
@@ -44,6 +47,10 @@ class ReadOptions:
 def option(name: str) -> str:
     """How a message names an option, for Python and the command line alike."""
     return f"{name}= (--{name.replace('_', '-')})"
+
+
+def left_out_note(names: Sequence[str]) -> list[str]:
+    return [f"{LEFT_OUT}, as not features: {some(names, 8)}."] if names else []
 
 
 def check_limit(count: int, limit: int, what: str) -> None:
@@ -79,9 +86,8 @@ def open_lines(path: str, encoding: str) -> Iterator[Iterator[str]]:
         try:
             yield lines(io.TextIOWrapper(file, encoding))
         except (UnicodeError, LookupError) as error:
-            raise InputError(
-                f"isn't {encoding.removesuffix('-sig')} text ({error}); name its {option('encoding')}"
-            ) from error
+            name = encoding.removesuffix("-sig")
+            raise InputError(f"isn't {name} text ({error}); name its {option('encoding')}") from error
 
 
 def in_batches(lines: Iterator[tuple[int, str]]) -> Iterator[list[tuple[int, str]]]:

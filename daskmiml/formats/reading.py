@@ -14,10 +14,21 @@ from daskmiml.errors import InputError, some
 from daskmiml.formats import arff, bag_files, delimited, frames, matlab, npz
 from daskmiml.formats.collect import Collector
 from daskmiml.formats.faults import naming
-from daskmiml.formats.label_files import TABLE_ENDINGS, relabelled
-from daskmiml.formats.options import ReadOptions, ending
+from daskmiml.formats.label_files import relabelled
+from daskmiml.formats.options import (
+    DELIMITED,
+    JSON_LINES,
+    LEFT_OUT,
+    PARQUET,
+    TABLE_ENDINGS,
+    ReadOptions,
+    ending,
+    option,
+)
 from daskmiml.storage.arrays import absolute
-from daskmiml.storage.folders import Writer, filesystem, writing
+from daskmiml.storage.files import check_exists
+from daskmiml.storage.folders import filesystem, writing
+from daskmiml.storage.writer import Writer
 
 ENDINGS = (*TABLE_ENDINGS, ".arff", ".npz", ".mat")
 
@@ -30,7 +41,7 @@ def read(source: Any, **options: Any) -> Bags:
     """
     bags = _read(source, _checked(options), None)
     for note in bags.notes:
-        if note.startswith("Left out") and not _is_store(source):
+        if note.startswith(LEFT_OUT) and not _is_store(source):
             warnings.warn(note, stacklevel=2)
     return bags
 
@@ -41,10 +52,13 @@ def ingest(source: Any, store: str | Path, *, append: bool = False, overwrite: b
     `append` adds the bags to a store, all or nothing, and refuses ids that it has.
     """
     if append:
-        open_store(store)
+        open_store(store)  # it must be there already
     with writing(store, KIND, overwrite=overwrite or append) as writer:
         bags = _read(source, _checked(options), writer)
-        append_bags(writer, open_store(store), bags) if append else put_bags(writer, bags)
+        if append:
+            append_bags(writer, open_store(store), bags)
+        else:
+            put_bags(writer, bags)
     return open_store(store)
 
 
@@ -52,7 +66,7 @@ def is_readable(path: Path) -> bool:
     return ending(path) in ENDINGS or (path / "zarr.json").exists()
 
 
-def is_table(source: Any) -> bool:
+def _is_table(source: Any) -> bool:
     return isinstance(source, pa.Table) or (hasattr(source, "columns") and hasattr(source, "index"))
 
 
@@ -70,19 +84,17 @@ def _is_store(source: Any) -> bool:
 
 
 def _read(source: Any, options: ReadOptions, writer: Writer | None) -> Bags:
-    collector, is_path = Collector(options, writer), isinstance(source, str | Path)
-    if _is_store(source) or not (is_path or is_table(source)):
-        bags = open_store(source) if is_path else as_bags(source)
-        bags = bags.with_labels(bags.labels, empty=options.empty) if options.empty else bags
-    elif is_path and not filesystem(absolute(source)).exists(absolute(source)):
-        raise InputError(f"{source} doesn't exist")
-    else:
+    collector = Collector(options, writer)
+    if _is_table(source):
         with naming(source):
-            bags = (
-                _read_path(absolute(source), collector)
-                if is_path
-                else frames.read_tables(frames.frame_tables(source), collector)
-            )
+            bags = frames.read_tables(frames.frame_tables(source), collector)
+    elif isinstance(source, str | Path) and not _is_store(source):
+        check_exists(source)
+        with naming(source):
+            bags = _read_path(absolute(source), collector)
+    else:
+        bags = open_store(source) if isinstance(source, str | Path) else as_bags(source)
+        bags = bags.with_labels(bags.labels, empty=options.empty) if options.empty else bags
     labels = collector.options.labels
     return bags if labels is None else relabelled(bags, labels, options)
 
@@ -92,19 +104,19 @@ def _read_path(path: str, collector: Collector) -> Bags:
     if filesystem(path).isdir(path):
         return _read_folder(path, collector)
     empty = options.empty or (None if options.labels is None else "negative")  # its own labels are replaced
-    match ending(path):
-        case ".csv" | ".tsv" | ".txt":
-            return delimited.read(path, collector)
-        case ".parquet" | ".pq":
-            return frames.read_parquet([path], collector)
-        case ".jsonl" | ".ndjson":
-            return frames.read_tables(frames.json_tables(path, options), collector)
-        case ".arff":
-            return arff.read(path, collector)
-        case ".npz":
-            return npz.read(path, empty)
-        case ".mat":
-            return matlab.read(path, empty)
+    kind = ending(path)
+    if kind in DELIMITED:
+        return delimited.read(path, collector)
+    if kind in PARQUET:
+        return frames.read_parquet([path], collector)
+    if kind in JSON_LINES:
+        return frames.read_tables(frames.json_tables(path, options), collector)
+    if kind == ".arff":
+        return arff.read(path, collector)
+    if kind == ".npz":
+        return npz.read(path, empty)
+    if kind == ".mat":
+        return matlab.read(path, empty)
     raise InputError(f"unknown format; expected a store, a folder, or a file ending in {', '.join(ENDINGS)}")
 
 
@@ -117,13 +129,12 @@ def _read_folder(path: str, collector: Collector) -> Bags:
         tables = [name for name in found if ending(name) in TABLE_ENDINGS and ending(name) != ".txt"]
         tables = [name for name in tables if "label" in Path(name).name.lower()] or tables
         if collector.options.labels is None and len(tables) > 1:
-            raise InputError(
-                f"has several tables, {some([Path(name).name for name in tables])}; name one in labels= (--labels)"
-            )
+            names = [Path(name).name for name in tables]
+            raise InputError(f"has several tables, {some(names)}; name one in {option('labels')}")
         if collector.options.labels is None and tables:
             collector.options = replace(collector.options, labels=tables[0])
         return bag_files.read(arrays, collector)
-    if parts := [name for name in found if ending(name) in (".parquet", ".pq")]:
+    if parts := [name for name in found if ending(name) in PARQUET]:
         return frames.read_parquet(parts, collector, root)
     raise InputError("is a folder, but not a store, nor of .parquet, .npy or .h5 files")
 

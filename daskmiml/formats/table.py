@@ -1,6 +1,6 @@
 """Tables with a row for each instance, from any source of Arrow tables."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -22,19 +22,23 @@ class RowError(InputError):
 
     def __init__(self, row: int, problem: str) -> None:
         super().__init__(row, problem)
+        self.row, self.problem = row, problem
+
+    def placed(self, rows_before: int) -> InputError:
+        return InputError(f"row {rows_before + self.row + 1} {self.problem}")
 
 
 def collect(batches: Iterable[Batch], roles: Roles, names: list[str] | None, collector: Collector) -> Bags:
     collector.notes += roles.notes
     collector.feature_names = names
-    collector.label_names = [tidy(name) for name in roles.label_columns.values()] or None
+    collector.label_names = list(roles.label_columns.values()) or None
     n_rows = 0
     try:
         for batch in batches:
             collector.add(batch)
             n_rows += len(batch.values)
     except RowError as error:
-        raise InputError(f"row {n_rows + error.args[0] + 1} {error.args[1]}") from None
+        raise error.placed(n_rows) from None
     return collector.finish()
 
 
@@ -75,7 +79,7 @@ def row_tags(table: pa.Table, roles: Roles, options: ReadOptions) -> Tags | None
         answers = np.column_stack([_answers(table[name], name) for name in roles.label_columns])
         if (answers == -1).any() and (answers == 0).any():
             raise RowError(int((answers == -1).any(axis=1).argmax()), "has a label of -1 where others have 0")
-        return matrix_tags(answers, [tidy(name) for name in roles.label_columns.values()])
+        return matrix_tags(answers, list(roles.label_columns.values()))
     if roles.labels is None:
         return None
     column = table[roles.labels]
@@ -83,11 +87,9 @@ def row_tags(table: pa.Table, roles: Roles, options: ReadOptions) -> Tags | None
         places: dict[Any, int] = {}
         rows = (cell if cell is None else tuple(map(str, cell)) for cell in column.to_pylist())
         codes, cells = np.array([places.setdefault(row, len(places)) for row in rows], int), list(places)
-        if (
-            kind_of(column) == "list"
-            and len({len(cell) for cell in cells if cell}) == 1
-            and any(len(set(c)) < len(c) for c in cells if c)
-        ):
+        lists = [cell for cell in cells if cell]
+        alike_with_repeats = len(set(map(len, lists))) == 1 and any(len(set(cell)) < len(cell) for cell in lists)
+        if kind_of(column) == "list" and alike_with_repeats:
             raise RowError(0, f"has 0/1 lists in {roles.labels!r}, which must list label names")
     else:
         codes, cells = _distinct(column)
@@ -110,13 +112,12 @@ def _answers(column: pa.ChunkedArray, name: str) -> np.ndarray:
     words = [(cell or "").strip().lower() for cell in cells]
     for place, word in enumerate(words):
         if word not in ANSWERS:
-            raise RowError(
-                int(np.argmax(codes == place)), f"has {word[:40]!r} for the label {name!r}, not 0, 1 or blank"
-            )
+            row = int(np.argmax(codes == place))
+            raise RowError(row, f"has {word[:40]!r} for the label {name!r}, not 0, 1 or blank")
     return np.array([ANSWERS[word] for word in words], np.float32)[codes]
 
 
-def _features(table: pa.Table, names: list[str]) -> np.ndarray:
+def _features(table: pa.Table, names: Sequence[str]) -> np.ndarray:
     if len(names) == 1 and kind_of(table[names[0]]) == "list":
         return _embeddings(table[names[0]].combine_chunks(), names[0])
     table = table.select(names)
@@ -142,8 +143,7 @@ def _embeddings(column: pa.Array, name: str) -> np.ndarray:
         raise RowError(int(odd.argmax()), f"has {lengths[odd.argmax()]} numbers in {name!r}, unlike the others")
     flat = column.flatten()
     if pa.types.is_nested(flat.type):
-        raise RowError(
-            0, f"has lists of lists in {name!r}; give each instance a row, or other {option('feature_columns')}"
-        )
+        advice = f"give each instance a row, or other {option('feature_columns')}"
+        raise RowError(0, f"has lists of lists in {name!r}; {advice}")
     values = flat.to_numpy(zero_copy_only=False).reshape(len(column), lengths.max(initial=0))
     return values if values.dtype.kind == "f" else values.astype(float)

@@ -77,7 +77,6 @@ def search_approximate(space: Space, k: int, recall: float, stages: Stages) -> t
 def _lay_out(space: Space, plan: SearchPlan, home: Stage | None, stages: Stages) -> tuple[Array, np.ndarray]:
     sketch_width = 0 if plan.sketcher.axes is None else plan.sketcher.axes.shape[1] + 2
     shape, title, unsorted = (len(space), space.width + sketch_width + 2), "Laying out cells", stages("unsorted", False)
-
     centres = share(plan.centres, 2)
 
     def by_cell(rows: slice) -> Delayed:
@@ -144,9 +143,8 @@ def _in_first_order(records: np.ndarray, covering: slice, rows: Rows) -> np.ndar
 def _by_cell(points: Points, centres: np.ndarray, width: int, sketch_width: int) -> tuple[np.ndarray, np.ndarray]:
     names = np.column_stack([points.indices, points.groups]).astype(np.uint32).view(np.float32)
     homes = cells.home_cells(points.sketch[:, :-2], centres)
-    return sort_by_group(
-        np.hstack([points.values[:, :width], points.sketch[:, :sketch_width], names]), homes, len(centres)
-    )
+    records = np.hstack([points.values[:, :width], points.sketch[:, :sketch_width], names])
+    return sort_by_group(records, homes, len(centres))
 
 
 def _with_no_note(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -18,7 +18,7 @@ from daskmiml.graph.space import Space
 from daskmiml.kernels import selection
 from daskmiml.kernels.selection import NO_LIMIT, Candidates, Points
 from daskmiml.runtime.arrays import Blocked
-from daskmiml.runtime.blocks import cut
+from daskmiml.runtime.blocks import between, cut
 from daskmiml.runtime.resources import memory_per_thread, thread_count
 from daskmiml.runtime.tasks import compute, constant, keep, task
 from daskmiml.storage.scratch import Stage
@@ -105,13 +105,8 @@ def _mend(found: list[Delayed], reference: list[Delayed], k: int) -> list[Delaye
     """Search the missed rows again, all together."""
     counts = compute([task(_count_missed, block) for block in found])
     again = _unlimited(task(_missed_points, [task(getattr, block, "points") for block in found]), reference, k)
-    starts = np.cumsum([0, *counts]).tolist()
-    return keep(
-        [
-            task(_patch, block, again if count else None, start)
-            for block, count, start in zip(found, counts, starts, strict=False)
-        ]
-    )
+    spans = zip(found, between(np.cumsum([0, *counts])), strict=True)
+    return keep([task(_patch, block, again if span.stop > span.start else None, span) for block, span in spans])
 
 
 def _search_all(queries: Points, reference: Points, k: int) -> Candidates:
@@ -141,9 +136,9 @@ def _missed_points(parts: list[Points]) -> Points:
     return Points(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _patch(found: Found, again: np.ndarray | None, start: int) -> np.ndarray:
+def _patch(found: Found, again: np.ndarray | None, span: slice) -> np.ndarray:
     if again is None:
         return found.keys
     keys = found.keys.copy()  # a task must not change its arguments
-    keys[found.missed] = again[start : start + len(found.missed)]
+    keys[found.missed] = again[span]
     return keys

@@ -135,9 +135,8 @@ def _all_rows(corpus: Corpus, linker: Linker, keys: LazyArray | None) -> list[De
 
     if not k:
         corpus.scratch.require(n_bytes)
-    return corpus.scratch.stage("links", corpus.once(identity), linker.settings, linker.favoured).run(
-        n_bags, cut_into_bags, make, STAGE
-    )[1]
+    stage = corpus.scratch.stage("links", corpus.once(identity), linker.settings, linker.favoured)
+    return stage.run(n_bags, cut_into_bags, make, STAGE)[1]
 
 
 def _usual_reach(corpus: Corpus, *search: object) -> float:

@@ -40,9 +40,8 @@ def plan_search(space: Space, k: int, recall: float) -> SearchPlan:
     (truth,) = compute([scan_all(constant(queries), space, k)], STAGE)
     x, found = space.sample[: len(truth)], (truth != NO_LIMIT).sum(axis=1, keepdims=True)
     ranks = (np.arange(NEIGHBORS_EACH) + rng.random((len(x), 1))) * found // NEIGHBORS_EACH
-    picked = np.where(
-        found, neighbor_indices(np.take_along_axis(truth, ranks.astype(int), 1)), queries.indices[:, None]
-    )
+    keys = np.take_along_axis(truth, ranks.astype(int), 1)
+    picked = np.where(found, neighbor_indices(keys), queries.indices[:, None])
     neighbors = space.scaling.apply(space.instances[picked.ravel()]).reshape(len(x), NEIGHBORS_EACH, -1)
     reach = squared_distances(truth[:, -1])
 

@@ -43,9 +43,8 @@ class Walk(NamedTuple):
 def run_walks(graph: Graph, walks: Sequence[Walk], stage: str) -> list[np.ndarray]:
     """Each walk's states, of shape (corrections, rows, n_labels + 1)."""
     columns = _column_blocks(walks[0].labels)
-    results = _run(
-        graph, [walk._replace(labels=walk.labels.take_columns(part)) for walk in walks for part in columns], stage
-    )
+    jobs = [walk._replace(labels=walk.labels.take_columns(part)) for walk in walks for part in columns]
+    results = _run(graph, jobs, stage)
     return [join_columns(*islice(results, len(columns))) for _ in walks]
 
 

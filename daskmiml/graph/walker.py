@@ -46,10 +46,8 @@ class Walker(NamedTuple):
     def fit(cls, corpus: Corpus, labels: Labels, settings: Settings) -> "Walker":
         graph, frequencies = corpus.once(build_graph, settings.graph), labels.frequencies()
         state = walk_all(graph, Walk(labels, settings.alpha, (settings.correction,)), corpus)
-        factors = label_factors(frequencies, settings)
-        return cls(
-            replace(corpus.bags, labels=labels, carried={}), graph.linker, state, settings.alpha, frequencies, factors
-        )
+        bags = replace(corpus.bags, labels=labels, carried={})
+        return cls(bags, graph.linker, state, settings.alpha, frequencies, label_factors(frequencies, settings))
 
     def fitted_scores(self, rows: np.ndarray | None) -> Array:
         return self._scores(tuple(part if rows is None else subset(part, rows) for part in self.state))
@@ -86,9 +84,8 @@ class Walker(NamedTuple):
         return sp.csr_array(links / np.maximum(links.sum(axis=1), 1e-30)[:, None])
 
     def _scores(self, state: tuple[Array, ...]) -> Array:
-        return Mapped(
-            Mapped(state, join_columns), state_scores, self.frequencies, self.factors, self.linker.settings.balanced
-        )
+        joined = Mapped(state, join_columns)
+        return Mapped(joined, state_scores, self.frequencies, self.factors, self.linker.settings.balanced)
 
 
 def held_out_scores(

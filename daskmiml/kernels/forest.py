@@ -170,12 +170,8 @@ def _inspect(trees: Trees, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
                         here, there = np.uint64(place), np.uint64(middle)
                         order[here], order[there] = order[there], order[here]
                         middle += sides[here] <= offset
-                    spans[child, 0], spans[child, 1], spans[child + 1, 0], spans[child + 1, 1] = (
-                        start,
-                        middle,
-                        middle,
-                        end,
-                    )
+                    spans[child, 0], spans[child, 1] = start, middle
+                    spans[child + 1, 0], spans[child + 1, 1] = middle, end
                     n_nodes += 2
                 node += 1
     return distances / n_trees, outside / n_trees

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskmiml.kernels.jit import kernel, plain
+from daskmiml.kernels.offsets import bag_numbers
 from daskmiml.kernels.selection import NO_LIMIT, Points, squared_distances
 
 REACH_RANK = 30  # the neighbour whose distance is an instance's reach
@@ -47,11 +48,6 @@ def reaches(keys: np.ndarray) -> np.ndarray:
     found = (keys[:, : 3 * REACH_RANK] != NO_LIMIT).sum(axis=1)
     ranks = np.minimum(found // 3, REACH_RANK - 1)
     return np.where(found > 0, squared_distances(keys[np.arange(len(keys)), ranks]), 0)
-
-
-def bag_numbers(offsets: np.ndarray) -> np.ndarray:
-    """The bag of each instance."""
-    return np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
 
 
 def link_neighbors(
@@ -139,12 +135,8 @@ def _step(
         total, last = 0.0, starts[row + 1] - 1
         for link in range(starts[row], last + 1, 4):  # four links a pass over the row of `out`
             a, b, c, d = link, min(link + 1, last), min(link + 2, last), min(link + 3, last)
-            ja, jb, jc, jd = (
-                np.uint32(columns[a]),
-                np.uint32(columns[b]),
-                np.uint32(columns[c]),
-                np.uint32(columns[d]),
-            )
+            ja, jb = np.uint32(columns[a]), np.uint32(columns[b])
+            jc, jd = np.uint32(columns[c]), np.uint32(columns[d])
             qa = data[a] * weights[ja]
             qb = data[b] * weights[jb] * np.float32(b > a)
             qc = data[c] * weights[jc] * np.float32(c > b)

@@ -17,6 +17,7 @@ import numpy as np
 
 from daskmiml.kernels.gaussian import Landmarks
 from daskmiml.kernels.jit import kernel, plain
+from daskmiml.kernels.offsets import bag_numbers
 from daskmiml.kernels.scaling import Scaling, lengths, shortened
 
 TILE_ROWS = 256
@@ -81,7 +82,7 @@ def pool_block(x: np.ndarray, offsets: np.ndarray, pools: Sequence[Pool]) -> np.
     starts = np.cumsum([0, *map(len, columns)])
     out = np.empty((len(offsets) - 1, starts[-1]), np.float32)
     out[:] = np.where(np.concatenate(columns), -np.inf, 0)
-    bags = np.repeat(np.arange(len(out)), np.diff(offsets))
+    bags = bag_numbers(offsets)
     for view in {pool.view.name: pool.view for pool in pools}.values():
         sharing = [p for p, pool in enumerate(pools) if pool.view.name == view.name]
         needs_landmarks = any(pools[p].kind in ("mean", "max", "witness") for p in sharing)

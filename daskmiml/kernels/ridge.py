@@ -6,6 +6,7 @@ The kernel is the Gaussian affinity to landmark bags, plus 1 for the intercept.
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from daskmiml.kernels.algebra import inverse_root
@@ -13,6 +14,7 @@ from daskmiml.kernels.gaussian import Landmarks
 
 STRENGTHS = 10 ** np.arange(-2.5, 1.1, 1 / 3)
 FIRST_TRIED = 7
+TILE_ROWS = 384
 JITTER = 1e-4
 ROUNDING = 1e-13  # of a summed Gram matrix, beside its trace
 
@@ -23,7 +25,9 @@ class Head(NamedTuple):
     coefficients: np.ndarray  # (n_landmarks, n_labels)
 
     def scores(self, embeddings: np.ndarray) -> np.ndarray:
-        return self.landmarks.affinities(embeddings) @ self.coefficients + self.coefficients.sum(axis=0)
+        tiles = np.array_split(embeddings, len(embeddings) // TILE_ROWS + 1)
+        scores = np.concatenate([self.landmarks.affinities(tile) @ self.coefficients for tile in tiles])
+        return scores + self.coefficients.sum(axis=0)
 
     def influences(self, embedding: np.ndarray) -> np.ndarray:
         """The weight of each landmark bag's labels in one bag's scores, were the landmarks all the training."""
@@ -61,23 +65,40 @@ def fit_exact(embeddings: np.ndarray, targets: np.ndarray, sharpness: float, str
     return best
 
 
-def normal_equations(embeddings: np.ndarray, targets: np.ndarray, landmarks: Landmarks) -> np.ndarray:
-    """[KᵀK, KᵀY] for a block of bags. Blocks add up. Squaring K needs float64."""
-    similar = np.add(landmarks.affinities(embeddings), 1, dtype=float)
-    return np.hstack([similar.T @ similar, similar.T @ targets])
+class Equations(NamedTuple):
+    """KᵀK and KᵀY. Those of blocks of bags add up."""
+
+    gram: np.ndarray
+    moments: np.ndarray
+
+    @classmethod
+    def of(cls, embeddings: np.ndarray, targets: sp.csr_array | np.ndarray, landmarks: Landmarks) -> "Equations":
+        similar = _kernel(embeddings, landmarks)
+        return cls(similar.T @ similar, (targets.T @ similar).T)
 
 
 def fit_from_equations(
-    equations: np.ndarray, landmarks: Landmarks, strength: float, embeddings: np.ndarray, targets: np.ndarray
+    equations: Equations, landmarks: Landmarks, strength: float, embeddings: np.ndarray, targets: np.ndarray
 ) -> Fit:
     """Solve the summed equations, and leave out in turn each of some of the bags that are in them."""
-    gram, moments = np.hsplit(equations, [len(equations)])
-    system = gram + strength * (landmarks.among_themselves(JITTER) + 1)
-    system[np.diag_indices_from(system)] += ROUNDING * gram.trace()
-    factor = cholesky(system, check_finite=False)
-    coefficients = cho_solve((factor, False), moments, check_finite=False)
-    similar = np.add(landmarks.affinities(embeddings), 1, dtype=float)
+    system = landmarks.among_themselves(JITTER)
+    system += 1
+    system *= strength
+    system += equations.gram
+    system[np.diag_indices_from(system)] += ROUNDING * equations.gram.trace()
+    factor = cholesky(system.T, overwrite_a=True, check_finite=False)
+    coefficients = cho_solve((factor, False), equations.moments, check_finite=False)
+    similar = _kernel(embeddings, landmarks)
     errors = targets - similar @ coefficients
     whitened = solve_triangular(factor, similar.T, trans="T", overwrite_b=True, check_finite=False)
     errors /= np.maximum(1 - np.einsum("ij,ij->j", whitened, whitened), 1e-6)[:, None]
     return Fit(Head(landmarks, strength, coefficients.astype(np.float32)), (targets - errors).astype(np.float32))
+
+
+def _kernel(embeddings: np.ndarray, landmarks: Landmarks) -> np.ndarray:
+    """In float64, which squaring it needs."""
+    similar = np.empty((len(embeddings), len(landmarks.partners)))
+    for start in range(0, len(embeddings), TILE_ROWS):
+        rows = slice(start, start + TILE_ROWS)
+        np.add(landmarks.affinities(embeddings[rows]), 1, out=similar[rows], dtype=float)
+    return similar

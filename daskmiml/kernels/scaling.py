@@ -126,8 +126,7 @@ def _interpolate(x: np.ndarray, knots: np.ndarray) -> np.ndarray:
                 low += stride * (knots[feature, 0, np.uint64(low + stride)] <= value)
                 stride >>= 1
             here, after = np.uint64(low), np.uint64(min(low + 1, 2 * KNOTS - 1))
-            share = max(value - knots[feature, 0, here], 0) / max(
-                knots[feature, 0, after] - knots[feature, 0, here], 1e-200
-            )
+            span = max(knots[feature, 0, after] - knots[feature, 0, here], 1e-200)
+            share = max(value - knots[feature, 0, here], 0) / span
             out[row, feature] = knots[feature, 1, here] + share * (knots[feature, 1, after] - knots[feature, 1, here])
     return out

@@ -15,8 +15,8 @@ from daskmiml.data.bags import Bags, as_bags
 from daskmiml.data.features import match_features
 from daskmiml.data.labels import Empty, Labels
 from daskmiml.errors import InputError
+from daskmiml.metrics import average_precision
 from daskmiml.models import saving
-from daskmiml.scoring import metrics
 
 
 class Model(ClassifierMixin, BaseEstimator, ABC):
@@ -38,7 +38,7 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
     def score(self, X: Any, y: Any = None) -> float:
         """The average precision of the rankings of the labelled bags."""
         bags = input_bags(X)
-        return metrics.average_precision(bags.labels if y is None else y, self.decision_function(bags))
+        return average_precision(bags.labels if y is None else y, self.decision_function(bags))
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> int:
         """Write a folder for `daskmiml.load`, and return its size in bytes. `overwrite` replaces only a model."""
@@ -80,11 +80,9 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
         check_is_fitted(self)
         bags = input_bags(X)
         instances = match_features(bags.instances, bags.feature_names, self.n_features_in_, self.feature_names_)
-        return (
-            bags
-            if instances is bags.instances
-            else replace(bags, instances=instances, feature_names=self.feature_names_)
-        )
+        if instances is bags.instances:
+            return bags
+        return replace(bags, instances=instances, feature_names=self.feature_names_)
 
 
 def input_bags(X: Any) -> Bags:

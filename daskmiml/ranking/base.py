@@ -9,9 +9,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskmiml.data.bags import Bags
 from daskmiml.data.corpus import Corpus
+from daskmiml.data.instances import detached
 from daskmiml.data.labels import Empty, Labels
 from daskmiml.errors import InputError, check_count, some
-from daskmiml.kernels.links import bag_numbers
+from daskmiml.kernels.offsets import bag_numbers
 from daskmiml.models.base import Model, check_learnable, labelled_bags
 from daskmiml.runtime.arrays import Array, Mapped, Numbers, held_if_small, subset
 from daskmiml.scoring.calibration import Calibration
@@ -43,7 +44,7 @@ class Ranker(Model):
         `y` defaults to the bags' own labels. It and `empty` are as in `Bags.from_arrays`.
         """
         bags = labelled_bags(X, y, empty)
-        return self.fit_corpus(Corpus(bags), bags.labels)
+        return self.fit_corpus(Corpus(replace(bags, instances=detached(bags.instances))), bags.labels)
 
     def fit_corpus(self, corpus: Corpus, labels: Labels) -> Self:
         """`fit`, reusing what other folds and models have found out about the same corpus."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import starmap
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ from dask.delayed import Delayed
 from daskmiml.data.bags import Bags
 from daskmiml.formats.output import ranking_table, write_tables
 from daskmiml.ranking.base import Ranker
-from daskmiml.runtime.arrays import Array, block, natural_blocks, row_bytes
+from daskmiml.runtime.arrays import Array, block, natural_blocks, total_bytes
 from daskmiml.runtime.blocks import between
 from daskmiml.runtime.tasks import compute_in_order, share, task
 from daskmiml.scoring.keys import key_instances
@@ -19,16 +20,18 @@ from daskmiml.scoring.ordering import Ranked, best_of, top_bags, top_labels
 from daskmiml.storage.scratch import current_scratch
 
 
-def write_ranking(
-    model: Ranker, bags: Bags, scores: Array, path: str | Path, top: int, *, per_label: bool, with_keys: bool,
-    job: Callable[[], str] | None = None,
-) -> None:  # fmt: skip
-    """List each bag's `top` labels and any others that are predicted or, `per_label`, each label's `top` bags.
+class Listing(NamedTuple):
+    out: str | Path
+    top: int  # labels for each bag, besides any others that are predicted
+    per_label: int | None  # list so many bags for each label instead
+    key_instance: bool
 
-    `job` gives a digest of all that the scores depend on. With it, a large ranking resumes from its finished blocks.
-    """
+
+def write_ranking(model: Ranker, bags: Bags, scores: Array, listing: Listing, job: Callable[[], str]) -> None:
+    """`job` gives a digest of all that the scores depend on, by which a large ranking resumes."""
     blocks, scratch = natural_blocks(scores), current_scratch()
-    calibration, pick = share(model.calibration_, len(blocks)), top_bags if per_label else top_labels
+    pick, top = (top_bags, listing.per_label) if listing.per_label else (top_labels, listing.top)
+    calibration = share(model.calibration_, len(blocks))
 
     def make(rows: slice) -> Delayed:
         return task(pick, block(scores, rows), rows.start, calibration, top)
@@ -37,13 +40,13 @@ def write_ranking(
         return between(np.unique(np.clip([0, *(rows.stop for rows in blocks)], gap.start, gap.stop)))
 
     tasks: Iterable[Delayed] = map(make, blocks)
-    if job and scratch.wants(len(bags.instances) * row_bytes(bags.instances)):
-        key = job(), model.summary(), top, per_label
+    if scratch.wants(total_bytes(bags.instances)):
+        key = job(), model.summary(), top, listing.per_label
         blocks, tasks = scratch.stage("ranking", *key).run(len(bags), cut, make, "Scoring")
     found: Iterator[Ranked] = starmap(Ranked, compute_in_order(tasks, len(blocks), "Scoring"))
-    if per_label:
+    if listing.per_label:
         found = iter([best_of(found, top)])
-    write_tables((_table(model, bags, ranked, with_keys) for ranked in found), path)
+    write_tables((_table(model, bags, ranked, listing.key_instance) for ranked in found), listing.out)
 
 
 def _table(model: Ranker, bags: Bags, ranked: Ranked, with_keys: bool) -> pa.Table:

@@ -8,7 +8,7 @@ from daskmiml.data.bags import Bags
 from daskmiml.data.corpus import Corpus
 from daskmiml.data.labels import Labels
 from daskmiml.embedding.ensemble import Witness
-from daskmiml.embedding.heads import exact_heads, fit_witnesses, landmark_heads
+from daskmiml.embedding.heads import FITTING, exact_heads, fit_witnesses, landmark_heads
 from daskmiml.embedding.pooled import Recipe, corpus_pools, embed_now
 from daskmiml.graph.links import GraphSettings
 from daskmiml.graph.neighbors import Search
@@ -71,7 +71,7 @@ def fit_heads(corpus: Corpus, labelled: Bags, n_landmarks: int, rng: np.random.G
     landmark_rows = np.sort(labelled.labels.rare_first(rng)[:LANDMARK_BAGS])
     held_rows = np.sort(order[: held_out_size(labelled.labels)])
     if len(labelled) <= LANDMARK_BAGS:
-        fits = exact_heads(labelled, pools, strengths, "Fitting members")
+        fits = exact_heads(labelled, pools, strengths, FITTING)
         fits = [fit._replace(held_out=fit.held_out[held_rows]) for fit in fits]
     else:
         fits = landmark_heads(labelled, pools, strengths, landmark_rows, held_rows)
@@ -84,9 +84,8 @@ def witness_sample(labelled: Bags, rng: np.random.Generator) -> tuple[Bags, np.n
     largest = max(budget // len(labelled), 64)
     order, sizes = labelled.labels.rare_first(rng), np.minimum(labelled.sizes, largest)
     rows = rng.permutation(order[: np.searchsorted(np.cumsum(sizes[order]), budget, "right")])
-    members = [labelled.offsets[row] + np.linspace(0, labelled.sizes[row] - 1, sizes[row]).astype(int) for row in rows]
-    offsets = np.r_[0, np.cumsum(sizes[rows])]
-    return Bags.from_arrays(labelled.instances[np.concatenate(members)], offsets, labelled.labels.take(rows)), rows
+    sample = labelled[rows].thinned(largest)
+    return Bags.from_arrays(np.asarray(sample.instances), sample.offsets, sample.labels), rows
 
 
 def fit_witness(

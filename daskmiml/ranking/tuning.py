@@ -16,6 +16,7 @@ from daskmiml.scoring.validation import bag_quality, clear_gain
 TRIAL_INSTANCES = 100_000  # a larger corpus is sampled, down to half of this
 MANY_LABELS, TRIAL_LABELS = 400, 126
 FEWEST_SHOWN = 200
+FEWEST_INSTANCES = 64  # of a bag that is thinned
 TRIAL_VALUES = 12_000_000
 
 
@@ -42,25 +43,29 @@ class Trials:
     def __init__(self, corpus: Corpus, labels: Labels, parts: list[np.ndarray], options: Options) -> None:
         self.corpus, self.labels, self.parts, self.options = corpus, labels, parts, options
         self.truth = labels[np.concatenate(parts)]
-        self.quality: dict[Settings, np.ndarray] = {}
-
-    def scores(self, variants: list[Settings], stage: str) -> list[np.ndarray]:
-        found = held_out_scores(self.corpus, self.labels, self.parts, variants, stage)
-        self.quality |= {each: bag_quality(self.truth, scores) for each, scores in zip(variants, found, strict=True)}
-        return found
+        self.scores: dict[Settings, np.ndarray] = {}
 
     def variants(self, settings: Settings) -> list[Settings]:
         """Corrections and label weightings come free with each walk."""
         free = product(self.options.correction, self.options.label_weighting)
         return [Settings(settings.graph, settings.alpha, *values) for values in free]
 
-    def winner(self, holder: Settings, challengers: list[Settings]) -> Settings:
+    def walk(self, settings: Settings, stage: str) -> None:
+        if settings not in self.scores:
+            variants = self.variants(settings)
+            found = held_out_scores(self.corpus, self.labels, self.parts, variants, stage)
+            self.scores |= zip(variants, found, strict=True)
+
+    def winner(self, holder: Settings, challengers: list[Settings], stage: str = "Choosing settings") -> Settings:
+        """The holder must be among the challengers. Only the winning walk's scores are kept."""
         for settings in challengers:
-            if settings not in self.quality:
-                self.scores(self.variants(settings), "Choosing settings")
+            self.walk(settings, stage)
+        held = bag_quality(self.truth, self.scores[holder])
         candidates = [variant for settings in challengers for variant in self.variants(settings)]
-        gains = [clear_gain(self.quality[each], self.quality[holder]) for each in candidates]
-        return candidates[int(np.argmax(gains))] if max(gains) > 0 else holder
+        gains = [clear_gain(bag_quality(self.truth, self.scores[each]), held) for each in candidates]
+        best = candidates[int(np.argmax(gains))] if max(gains) > 0 else holder
+        self.scores = {each: self.scores[each] for each in self.variants(best)}
+        return best
 
 
 def choose(corpus: Corpus, labels: Labels, options: Options, seed: int) -> Choice:
@@ -75,17 +80,15 @@ def choose(corpus: Corpus, labels: Labels, options: Options, seed: int) -> Choic
         few = labels
         if labels.shape[1] > MANY_LABELS:  # a walk's cost grows with them, and the commonest say the most
             few = labels.take_columns(np.sort(np.argsort(-labels.counts(), kind="stable")[:TRIAL_LABELS]))
-        trials = _on_a_sample(corpus, few, options, seed) or (
-            whole if few is labels else Trials(corpus, few, parts, options)
-        )
+        trials = _on_a_sample(corpus, few, options, seed)
+        trials = trials or (whole if few is labels else Trials(corpus, few, parts, options))
         best = trials.winner(best, [best._replace(graph=graph._replace(scaling=name)) for name in options.scaling])
         graphs = [best.graph._replace(sharpness=sharpness) for sharpness in options.sharpness]
         best = trials.winner(best, [best._replace(graph=graph) for graph in graphs])
         best = trials.winner(best, [best._replace(alpha=alpha) for alpha in options.alpha])
-    variants = [best] if best in whole.quality else whole.variants(best)
-    scores = dict(zip(variants, whole.scores(variants, "Learning thresholds"), strict=True))
-    best = best if len(variants) == 1 else whole.winner(best, [best])
-    return Choice(best, whole.truth, scores[best])
+    if best not in whole.scores:
+        best = whole.winner(best, [best], "Learning thresholds")
+    return Choice(best, whole.truth, whole.scores[best])
 
 
 def _on_a_sample(corpus: Corpus, labels: Labels, options: Options, seed: int) -> Trials | None:
@@ -111,7 +114,8 @@ def trial_corpus(corpus: Corpus) -> tuple[Corpus, np.ndarray] | None:
     order = np.random.default_rng(0).permutation(len(bags))
     order = order[np.argsort(~corpus.labelled[order], kind="stable")]
     count = max(int(np.searchsorted(np.cumsum(bags.sizes[order]), limit // 2)), 200)
-    if 2 * count > len(bags):
-        return None
-    rows = np.sort(order[:count])
-    return Corpus(bags[rows]), rows
+    rows = np.sort(order[:count]) if 2 * count <= len(bags) else np.arange(len(bags))
+    sample = bags[rows]
+    if len(sample.instances) > limit:  # too few bags to leave any more out
+        sample = sample.thinned(max(limit // 2 // len(rows), FEWEST_INSTANCES))
+    return (Corpus(sample), rows) if 3 * len(sample.instances) <= 2 * len(bags.instances) else None

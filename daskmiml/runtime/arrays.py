@@ -70,8 +70,12 @@ def block(array: Array, rows: Rows) -> Delayed:
     return array.block(rows) if isinstance(array, LazyArray) else constant(array[rows])
 
 
+def total_bytes(array: Array) -> int:
+    return len(array) * row_bytes(array)
+
+
 def held_if_small(array: Array) -> Array:
-    return np.asarray(array) if len(array) * row_bytes(array) <= SMALL_BYTES else array
+    return np.asarray(array) if total_bytes(array) <= SMALL_BYTES else array
 
 
 def natural_blocks(array: Array) -> list[slice]:
@@ -87,15 +91,31 @@ def _even_blocks(array: Array) -> list[slice]:
 def index_by_rows(fetch: Callable[[np.ndarray], np.ndarray], n_rows: int, key: Any) -> Any:
     """NumPy's indexing, for an array that can only `fetch` whole rows."""
     first, *rest = key if isinstance(key, tuple) else (key,)
+    rows = picked_rows(first, n_rows)
     if first is ... or isinstance(first, slice):
-        rows = np.arange(n_rows) if first is ... else np.arange(*first.indices(n_rows))
         return fetch(rows)[(first if first is ... else slice(None), *rest)]
-    rows = np.arange(n_rows)[first]
     return fetch(rows.ravel())[(np.arange(rows.size).reshape(rows.shape), *rest)]
+
+
+def picked_rows(key: Any, n_rows: int) -> np.ndarray:
+    """`np.arange(n_rows)[key]`, at a cost that follows the rows picked. A stream picks a few, very often."""
+    if isinstance(key, slice):
+        return np.arange(*key.indices(n_rows))
+    rows = np.asarray(key)
+    if rows.dtype.kind in "iu" and ((rows >= 0) & (rows < n_rows)).all():
+        return rows.astype(np.int64)
+    return np.arange(n_rows)[key]
 
 
 def row_numbers(rows: Rows) -> np.ndarray:
     return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+
+
+def places_by_value(values: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """Each distinct whole number, ascending, with the places that have it."""
+    order = np.argsort(values, kind="stable")
+    distinct, starts = np.unique(values[order], return_index=True)
+    return list(zip(distinct.tolist(), np.split(order, starts)[1:], strict=True))
 
 
 def subset(array: Array, rows: "np.ndarray | Spans") -> Array:
@@ -183,15 +203,13 @@ class Blocked(LazyArray):
         numbers = row_numbers(rows)
         if len(numbers) == 0:
             return constant(np.empty((0, *self.shape[1:]), self.dtype))
-        owners = np.searchsorted(self.edges, numbers, "right") - 1
-        order = np.argsort(owners, kind="stable")
-        used, starts = np.unique(owners[order], return_index=True)
-        parts = []
-        for owner, places in zip(used, np.split(order, starts[1:]), strict=True):
+        owners, parts = np.searchsorted(self.edges, numbers, "right") - 1, []
+        for owner, places in places_by_value(owners):
             local = numbers[places] - self.edges[owner]
             wanted = slice(int(local[0]), int(local[-1]) + 1) if isinstance(rows, slice) else local
             parts.append(task(_take, self.blocks[owner], constant(wanted)))
-        return task(_join, parts, None if isinstance(rows, slice) else np.argsort(order))
+        order = None if isinstance(rows, slice) else np.argsort(np.argsort(owners, kind="stable"))
+        return task(_join, parts, order)
 
     def _natural_blocks(self) -> list[slice]:
         return between(self.edges)

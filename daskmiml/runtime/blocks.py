@@ -45,6 +45,12 @@ def cut_bags(offsets: np.ndarray, row_bytes: int, **options: int) -> list[slice]
     return _snapped(blocks, snap)
 
 
+def cut_whole_bags(offsets: np.ndarray, size: int) -> list[slice]:
+    """Ranges of bags with about `size` instances each, whatever the threads and their memory."""
+    inner = np.searchsorted(offsets[:-1], np.arange(size, offsets[-1], size))
+    return between(np.r_[0, np.unique(np.r_[inner, len(offsets) - 1])])
+
+
 def between(edges: np.ndarray) -> list[slice]:
     return [slice(int(start), int(stop)) for start, stop in pairwise(edges)]
 
@@ -52,6 +58,5 @@ def between(edges: np.ndarray) -> list[slice]:
 def _snapped(blocks: list[slice], snap: Callable[[np.ndarray], np.ndarray]) -> list[slice]:
     if len(blocks) == 1:
         return blocks
-    return between(
-        np.unique([blocks[0].start, *snap(np.array([block.start for block in blocks[1:]])), blocks[-1].stop])
-    )
+    inner = snap(np.array([block.start for block in blocks[1:]]))
+    return between(np.unique([blocks[0].start, *inner, blocks[-1].stop]))

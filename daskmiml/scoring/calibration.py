@@ -89,9 +89,8 @@ def _fit_logistic(features: np.ndarray, positive: np.ndarray, counted: np.ndarra
     def loss(shared: np.ndarray, own: np.ndarray) -> tuple[float, np.ndarray]:
         logits = _logits(features, shared, own)
         fit = np.log(_sigmoid(np.where(positive, logits, -logits))).sum(where=counted, dtype=float)
-        return (
-            SHARED_PRECISION @ (shared - SHARED_PRIOR) ** 2 + OWN_PRECISION @ (own**2).sum(axis=1)
-        ) / 2 - fit, logits
+        penalty = SHARED_PRECISION @ (shared - SHARED_PRIOR) ** 2 + OWN_PRECISION @ (own**2).sum(axis=1)
+        return penalty / 2 - fit, logits
 
     by_label = np.ascontiguousarray(features.transpose(2, 0, 1))
     shared, own = SHARED_PRIOR, np.zeros((2, positive.shape[1]))
@@ -115,13 +114,8 @@ def _fit_logistic(features: np.ndarray, positive: np.ndarray, counted: np.ndarra
                 break
         else:
             break
-        shared, own, logits, gain, best = (
-            shared - size * shared_step,
-            own - size * own_step,
-            trial_logits,
-            best - trial,
-            trial,
-        )
+        shared, own, logits = shared - size * shared_step, own - size * own_step, trial_logits
+        gain, best = best - trial, trial
         if gain < 1e-4 * best:
             break
     return shared, own

@@ -30,15 +30,20 @@ def weigh_instances(evidence: np.ndarray, bag_scores: np.ndarray, calibration: C
     return evidence * np.maximum(calibration.probabilities(bag_scores), np.float32(0.01))
 
 
+def listed(order: np.ndarray, predicted: np.ndarray, top: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The bag, rank and label of each bag's first `top` labels in `order`, and of any others that are predicted."""
+    bag, place = np.nonzero(np.take_along_axis(predicted, order, axis=1) | (np.arange(order.shape[1]) < top))
+    return bag, place + 1, order[bag, place]
+
+
 def top_labels(scores: np.ndarray, first_bag: int, calibration: Calibration, top: int) -> Ranked:
-    """Each bag's `top` labels and any others that are predicted. Of equal scores the commoner label leads."""
+    """What is `listed` for each bag. Of equal scores the commoner label leads."""
     by_frequency = np.argsort(-calibration.frequencies, kind="stable")
     order = by_frequency[np.argsort(-scores[:, by_frequency], axis=1, kind="stable")]
     chances = calibration.probabilities(scores)
-    predicted = np.take_along_axis(chances >= calibration.thresholds, order, axis=1)
-    bag, place = np.nonzero(predicted | (np.arange(scores.shape[1]) < top))
-    label = order[bag, place]
-    return Ranked(first_bag + bag, place + 1, label, scores[bag, label], predicted[bag, place], chances[bag, label])
+    predicted = chances >= calibration.thresholds
+    bag, rank, label = listed(order, predicted, top)
+    return Ranked(first_bag + bag, rank, label, scores[bag, label], predicted[bag, label], chances[bag, label])
 
 
 def top_bags(scores: np.ndarray, first_bag: int, calibration: Calibration, top: int) -> Ranked:
@@ -46,9 +51,8 @@ def top_bags(scores: np.ndarray, first_bag: int, calibration: Calibration, top: 
     order = np.argsort(-scores.T, axis=1, kind="stable")[:, :top]
     (label, place), bag = np.indices(order.shape).reshape(2, -1), order.ravel()
     chances = calibration.probabilities(scores)[bag, label]
-    return Ranked(
-        first_bag + bag, place + 1, label, scores[bag, label], chances >= calibration.thresholds[label], chances
-    )
+    predicted = chances >= calibration.thresholds[label]
+    return Ranked(first_bag + bag, place + 1, label, scores[bag, label], predicted, chances)
 
 
 def best_of(parts: Iterable[Ranked], top: int) -> Ranked:

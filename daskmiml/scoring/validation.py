@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from daskmiml.scoring.metrics import bag_measures
+from daskmiml.scoring.tallies import bag_measures
 
 DOUBT = 0.5  # a gain must pass this many standard errors
 

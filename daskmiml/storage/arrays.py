@@ -17,7 +17,7 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from daskmiml.errors import StoreError
-from daskmiml.runtime.arrays import TEXT, LazyArray, Rows, row_numbers
+from daskmiml.runtime.arrays import TEXT, LazyArray, Rows, places_by_value
 from daskmiml.runtime.resources import check_on_workers
 from daskmiml.runtime.tasks import constant, task
 
@@ -92,13 +92,8 @@ class StoredArray(LazyArray):
 
     def describe(self) -> dict[str, Any]:
         shape, chunks = list(self.shape), list(self.chunks)
-        return {
-            "shape": shape,
-            "dtype": _name(self.dtype),
-            "chunks": chunks,
-            "identity": self.identity,
-            "compressed": self.compressed,
-        }
+        layout = {"shape": shape, "dtype": _name(self.dtype), "chunks": chunks}
+        return {**layout, "identity": self.identity, "compressed": self.compressed}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "owner"}
@@ -122,9 +117,9 @@ class StoredArray(LazyArray):
             return np.asarray(array.oindex[rows])
         except Exception:
             # zarr doesn't say which chunk failed.
-            for chunk in np.unique(row_numbers(rows) // self.chunks[0]):
+            for chunk, *_ in _by_chunk(rows, self.chunks[0]):
                 with self._naming(self._key(chunk)):
-                    array[int(chunk) * self.chunks[0]]
+                    array[chunk * self.chunks[0]]
             raise
 
     def write(self, values: np.ndarray, start: int) -> None:
@@ -144,19 +139,15 @@ class StoredArray(LazyArray):
 
     def _read_plain(self, rows: Rows) -> np.ndarray:
         """An uncompressed chunk is its values and a checksum. Reading it directly is four times as fast as zarr."""
-        numbers, size = row_numbers(rows), self.chunks[0]
-        out, order = np.empty((len(numbers), *self.shape[1:]), self.dtype), np.argsort(numbers // size, kind="stable")
-        for places in np.split(order, np.flatnonzero(np.diff(numbers[order] // size)) + 1) if len(order) else ():
-            chunk, first = divmod(int(numbers[places[0]]), size)
+        n_rows = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+        out = np.empty((n_rows, *self.shape[1:]), self.dtype)
+        for chunk, places, within in _by_chunk(rows, self.chunks[0]):
             with self._naming(self._key(chunk)):
                 content = Path(self.location, self._key(chunk)).read_bytes()
                 if google_crc32c.value(content) != CRC_RESIDUE:
                     raise ValueError("its checksum doesn't match")
                 values = np.frombuffer(memoryview(content)[:-4], self.dtype.newbyteorder("<")).reshape(self.chunks)
-            if isinstance(rows, slice):
-                out[places[0] : places[-1] + 1] = values[first : first + len(places)]
-            else:
-                out[places] = values[numbers[places] % size]
+            out[places] = values[within]
         return out
 
     def _key(self, chunk: int) -> str:
@@ -181,6 +172,17 @@ class StoredArray(LazyArray):
             raise
         except Exception as error:  # each codec has errors of its own
             raise StoreError(f"{self.location}/{key} is damaged: {error}") from error
+
+
+def _by_chunk(rows: Rows, size: int) -> Iterator[tuple[int, Rows, Rows]]:
+    """Each chunk that holds some of the rows, with their places among the rows and in the chunk."""
+    if isinstance(rows, slice):
+        for top in range(rows.start // size * size, rows.stop, size):
+            start, stop = max(top, rows.start), min(top + size, rows.stop)
+            yield top // size, slice(start - rows.start, stop - rows.start), slice(start - top, stop - top)
+        return
+    for chunk, places in places_by_value(rows // size):
+        yield chunk, places, rows[places] % size
 
 
 def _name(dtype: np.dtype) -> str:

@@ -1,4 +1,4 @@
-"""Write a single file, all or nothing."""
+"""Check the paths of single files, and write them all or nothing."""
 
 import glob
 import uuid
@@ -10,6 +10,11 @@ from typing import IO
 from daskmiml.errors import InputError
 from daskmiml.storage.arrays import absolute, is_remote, naming_failures
 from daskmiml.storage.folders import filesystem
+
+
+def check_exists(path: str | Path) -> None:
+    if not filesystem(absolute(path)).exists(absolute(path)):
+        raise InputError(f"{path} doesn't exist")
 
 
 def check_file(path: str | Path, kind: str, is_kind: Callable[[IO[bytes]], bool], *, overwrite: bool) -> None:

@@ -12,7 +12,7 @@ import uuid
 import weakref
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -28,8 +28,9 @@ from daskmiml.runtime.blocks import BLOCK_BYTES, between
 from daskmiml.runtime.resources import check_on_workers, memory_per_thread, thread_count
 from daskmiml.runtime.tasks import compute_in_order, task
 from daskmiml.storage.arrays import StoredArray, absolute, is_remote, naming_failures
-from daskmiml.storage.folders import Folder, filesystem, locked, read_record, require_disk, writing
+from daskmiml.storage.folders import Folder, filesystem, locked, read_record, writing
 from daskmiml.storage.trees import get_tree, put_tree
+from daskmiml.storage.writer import require_disk
 
 WORTH_RESUMING = 200_000_000  # bytes of a stage's results
 
@@ -58,15 +59,13 @@ class Stage:
 
     def array(self, shape: tuple[int, ...], dtype: np.dtype, chunk_bytes: int) -> StoredArray:
         """The stage's zarr array, for its blocks to fill."""
+        place = f"{self.location}/array"
 
         def create() -> dict[str, Any]:
-            with suppress(FileNotFoundError):
-                filesystem(self.location).rm(f"{self.location}/array", recursive=True)
-            return StoredArray.create(
-                f"{self.location}/array", shape, dtype, compress=False, chunk_bytes=chunk_bytes
-            ).describe()
+            _remove(place)
+            return StoredArray.create(place, shape, dtype, compress=False, chunk_bytes=chunk_bytes).describe()
 
-        array = StoredArray(f"{self.location}/array", **self.remember("description", create))
+        array = StoredArray(place, **self.remember("description", create))
         array.owner = self.owner
         return array
 
@@ -93,9 +92,9 @@ class Stage:
         return f"{self.location}/{rows.start}-{rows.stop}.npz"
 
     def _cover(self, n_rows: int) -> tuple[list[slice], list[slice]]:
-        names = (
-            re.search(r"/(\d+)-(\d+)\.npz$", path) for path in filesystem(self.location).ls(self.location, detail=False)
-        )
+        """The finished ranges, and the gaps between them."""
+        paths = filesystem(self.location).ls(self.location, detail=False)
+        names = (re.search(r"/(\d+)-(\d+)\.npz$", path) for path in paths)
         done, gaps, reached = [], [], 0
         for start, stop in [*sorted((int(name[1]), int(name[2])) for name in names if name), (n_rows, n_rows)]:
             if start > reached:
@@ -171,7 +170,9 @@ def using(space: Scratch) -> Iterator[Scratch]:
         space.close(remove=succeeded)
 
 
-def scratch(folder: str | Path | None = None, *, cache: str | Path | None = None, job: str = "job") -> Any:
+def scratch(
+    folder: str | Path | None = None, *, cache: str | Path | None = None, job: str = "job"
+) -> AbstractContextManager[Scratch]:
     """A context in which large intermediate results go under `folder`, which every worker must see.
 
     After a failure they stay, and a `job` of the same name resumes from them. After a success they are removed,
@@ -219,8 +220,10 @@ def _save(value: Any, path: str, version: str) -> None:
     buffer = io.BytesIO()
     if sp.issparse(value):
         np.savez(buffer, value.data, value.indices, value.indptr, shape=value.shape)
+    elif isinstance(value, tuple):
+        np.savez(buffer, *value)
     else:
-        np.savez(buffer, *value) if isinstance(value, tuple) else np.savez(buffer, only=value)
+        np.savez(buffer, only=value)
     files, partial = filesystem(path), f"{path}.{uuid.uuid4().hex}"
     with naming_failures(path):
         files.pipe_file(partial, buffer.getvalue())

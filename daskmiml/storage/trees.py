@@ -13,8 +13,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskmiml.errors import StoreError
-from daskmiml.runtime.arrays import TEXT, LazyArray, Numbers, row_bytes
-from daskmiml.storage.folders import Folder, Writer
+from daskmiml.runtime.arrays import TEXT, LazyArray, Numbers, total_bytes
+from daskmiml.storage.folders import Folder
+from daskmiml.storage.writer import Writer
 
 LAZY_FIELDS = ("instances", "id_column", "instance_id_column", "state", "layout")  # these may be lazy arrays
 LAZY_BYTES = 32_000_000
@@ -42,7 +43,7 @@ def put_tree(writer: Writer, tree: Any) -> None:
         if isinstance(value, np.ndarray | LazyArray):
             if id(value) in seen:
                 return seen[id(value)][1]
-            if field in LAZY_FIELDS and len(value) * row_bytes(value) > LAZY_BYTES:
+            if field in LAZY_FIELDS and total_bytes(value) > LAZY_BYTES:
                 node: Any = {"array": f"{field}-{len(writer.arrays)}"}
                 writer.add(node["array"], value, "Saving")
             else:

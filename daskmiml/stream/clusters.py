@@ -55,9 +55,8 @@ def join_pieces(points: np.ndarray, pieces: list[np.ndarray], labels: np.ndarray
         # The centre of few rows is lengthened by their noise.
         noise = [rows.var(axis=0).sum() / (len(rows) - 1) for rows in (here, there)]
         squares = [max(c @ c - n, 0.3 * c @ c, 1e-12) for c, n in zip(centres, noise, strict=True)]
-        margin = (
-            centres[0] @ centres[1] / np.sqrt(np.prod(squares)) - alike + ALIKE_DOUBT / np.sqrt(min(len(a), len(b)))
-        )
+        cosine = centres[0] @ centres[1] / np.sqrt(np.prod(squares))
+        margin = cosine - alike + ALIKE_DOUBT / np.sqrt(min(len(a), len(b)))
         if np.sum((centres[0] - centres[1]) ** 2) < NEAR * variance:
             margin = max(margin, 1e-3)
         return -1.0 if margin > 0 and _separation(here, there) > CHASM else float(margin)

@@ -20,9 +20,8 @@ def shift_weights(labels: np.ndarray, estimates: np.ndarray, stream_estimates: n
     response = spread.T @ centred / len(labels)
     noise = spread.T @ spread / len(labels) * (1 / len(labels) + 1 / len(stream_estimates))
     system = SHIFT_SPREAD**2 * response @ response.T + noise + 1e-9 * np.eye(len(noise))
-    shift = (
-        SHIFT_SPREAD**2 * response.T @ np.linalg.solve(system, stream_estimates.mean(axis=0) - estimates.mean(axis=0))
-    )
+    moved = stream_estimates.mean(axis=0) - estimates.mean(axis=0)
+    shift = SHIFT_SPREAD**2 * response.T @ np.linalg.solve(system, moved)
     weights = np.maximum(1 + centred @ shift, 0.1)
     return weights / weights.mean()
 

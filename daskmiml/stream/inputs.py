@@ -1,7 +1,8 @@
 """Which rows of a stream's input are new: a file, a store, or a folder of batch files."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,9 +10,11 @@ import numpy as np
 
 from daskmiml.data.bags import Bags
 from daskmiml.formats.reading import is_readable, natural_order
-from daskmiml.runtime.arrays import natural_blocks
+from daskmiml.runtime.arrays import held_if_small, natural_blocks, total_bytes
 from daskmiml.storage.arrays import absolute, is_remote
 from daskmiml.storage.folders import filesystem
+
+STRETCH_BYTES = 16_000_000
 
 
 class Taken(NamedTuple):
@@ -38,6 +41,15 @@ def stamp(location: str) -> str:
     place = absolute(location)
     files = filesystem(place)
     return str(files.ukey(f"{place}/zarr.json" if files.isfile(f"{place}/zarr.json") else place))
+
+
+def in_batches(bags: Bags, first: int, size: int) -> Iterator[Bags]:
+    """The bags from `first` on. A store is read many batches at a time, so that few chunks are read twice."""
+    step = size * max(STRETCH_BYTES * len(bags) // (size * total_bytes(bags.instances)), 1)
+    for top in range(first, len(bags), step):
+        stretch = bags[top : top + step]
+        stretch = replace(stretch, instances=held_if_small(stretch.instances))
+        yield from (stretch[start : start + size] for start in range(0, len(stretch), size))
 
 
 def digest(bags: Bags, before: int = 0) -> int:

@@ -16,7 +16,8 @@ TRIAL_ROWS = 1500
 RIDGE = 0.5
 SWEEPS = 2
 REMOTE_ROWS = 20
-LABELS_PER_TASK = 8
+LABELS_PER_TASK, MOST_TASKS = 8, 64
+RIVALS = 128  # labels that a row ranks each label against
 
 
 def penalties(n_labels: int, strength: float = 1.0) -> Penalties:
@@ -49,9 +50,10 @@ def fit_known(reference: Rows, settings: MapSettings, seed: int) -> tuple[Scorer
     signs, scores = (
         constant(2 * np.pad(y[labelled], ((0, n_remote), (0, 0))) - 1) for y in (reference.marks, estimates)
     )
-    groups = between(np.linspace(0, n_labels, -(-n_labels // LABELS_PER_TASK) + 1))
+    groups = between(np.linspace(0, n_labels, min(-(-n_labels // LABELS_PER_TASK), MOST_TASKS) + 1))
     for _ in range(SWEEPS):
-        weights = task(np.hstack, [task(_fit_labels, x, signs, scores, group) for group in groups])
+        rivals = task(_rivals, signs, scores)
+        weights = task(np.hstack, [task(_fit_labels, x, signs, rivals, group) for group in groups])
         scores = task(np.matmul, x, weights)
     tasks = [task(FeatureMap.classifier, constant(fitted), each) for each in (weights, estimator)]
     return Scorer(*compute(tasks, "Learning labels")), estimates
@@ -78,7 +80,15 @@ def _quality(rows: Rows, settings: MapSettings, seed: int) -> np.ndarray:
     return bag_quality(rows.marks, _prepare(rows, settings, seed)[-1])
 
 
-def _fit_labels(x: np.ndarray, signs: np.ndarray, scores: np.ndarray, labels: slice) -> np.ndarray:
+def _rivals(signs: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's own labels, then the false ones that score highest: all pairs would cost the square of the labels."""
+    if signs.shape[1] <= RIVALS:
+        return signs, scores
+    kept = np.argpartition(np.where(signs == 1, -np.inf, -scores), RIVALS, axis=1)[:, :RIVALS]
+    return np.take_along_axis(signs, kept, axis=1), np.take_along_axis(scores, kept, axis=1)
+
+
+def _fit_labels(x: np.ndarray, signs: np.ndarray, rivals: tuple[np.ndarray, np.ndarray], labels: slice) -> np.ndarray:
     # A label differs from itself nowhere, so its own column adds no ranking term.
-    weights = [fit_weights(x, own, signs, scores, penalties(signs.shape[1])) for own in signs.T[labels]]
-    return np.column_stack(weights)
+    costs = penalties(rivals[0].shape[1])
+    return np.column_stack([fit_weights(x, own, *rivals, costs) for own in signs.T[labels]])

@@ -93,10 +93,8 @@ class Learner:
         self._forget()
         if self.plan.discovery == "evidence":
             self.schedule.n_flagged += int(flagged.sum())
-            recent = self.history.cells[-self.plan.history_size :]
-            due = self.schedule.is_due(
-                self.n_seen, recent, self.plan.history_size, self.plan.forest.false_alarm_rate or 0
-            )
+            window, rate = self.plan.history_size, self.plan.forest.false_alarm_rate or 0
+            due = self.schedule.is_due(self.n_seen, self.history.cells[-window:], window, rate)
             return self._review() if due else []
         full = np.count_nonzero(self.history.topics == BUFFERED) >= self.plan.buffer_size
         return self._empty_buffer() if full else []

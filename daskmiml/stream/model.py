@@ -13,7 +13,7 @@ from daskmiml.data.bags import Bags
 from daskmiml.data.labels import Empty, names_its_labels
 from daskmiml.errors import InputError, check_between, check_choice, check_count
 from daskmiml.kernels.scaling import SCALINGS
-from daskmiml.models.base import Model, check_learnable, labelled_bags
+from daskmiml.models.base import Model, check_learnable, input_bags, labelled_bags
 from daskmiml.runtime.arrays import Numbers
 from daskmiml.runtime.resources import thread_count
 from daskmiml.runtime.tasks import compute, constant
@@ -21,7 +21,7 @@ from daskmiml.stream.detector import ForestSettings
 from daskmiml.stream.features import MapSettings
 from daskmiml.stream.learner import Learner, Plan
 from daskmiml.stream.names import Discovery
-from daskmiml.stream.rows import Rows
+from daskmiml.stream.rows import Rows, fetched
 from daskmiml.stream.scorer import Scored, score_tasks
 
 PIECE_ROWS = 1000  # a larger batch is learned from in pieces
@@ -148,9 +148,8 @@ class MuPND(Model):
     ) -> Self:
         """Learn from a batch, as `process` does. On a model that isn't fitted, this is `fit`."""
         if not self.__sklearn_is_fitted__():
-            return self.fit(
-                X if y is None else labelled_bags(X, None, None).with_labels(y, None, label_names, empty=empty)
-            )
+            bags = input_bags(X)
+            return self.fit(bags if y is None else bags.with_labels(y, None, label_names, empty=empty))
         self.process(X, y, label_names=label_names, empty=empty)
         return self
 
@@ -177,7 +176,7 @@ class MuPND(Model):
         check_is_fitted(self)
         batches, room = iter(batches), in_flight or 4 * thread_count()
         waiting: list[Bags] = []
-        while waiting := waiting + [self._as_fitted(X) for X in islice(batches, room - len(waiting))]:
+        while waiting := waiting + fetched([self._as_fitted(X) for X in islice(batches, room - len(waiting))]):
             scorer = self._learner.scorer
             for scored in self._score(waiting, novelty=True):
                 yield self._learn(waiting.pop(0), scored)
@@ -229,10 +228,8 @@ class MuPND(Model):
             if clashes := [bag for bag in true.ids.tolist() if bag in listed]:
                 raise InputError(f"the id {clashes[0]!r} is both in the training bags and in the stream")
             true_names = np.array(true.label_names, object)
-            listed |= {
-                bag: list(true_names[row])
-                for bag, row in zip(true.ids.tolist(), true.labels.positive.tolil().rows, strict=True)
-            }
+            for bag, columns in zip(true.ids.tolist(), true.labels.positive.tolil().rows, strict=True):
+                listed[bag] = list(true_names[columns])
         write_label_file(list(listed), list(listed.values()), path, overwrite=overwrite)
         return len(listed)
 
@@ -270,8 +267,13 @@ class MuPND(Model):
             self.discovery,
             MapSettings(self.scaling, self.n_landmarks, pooled),
             ForestSettings(self.n_trees, self.tree_rows, self.false_alarm_rate),
-            *(self.history_size, self.buffer_size, self.radius, self.significance, self.min_support, self.max_labels),
-            self._seed(),
+            history_size=self.history_size,
+            buffer_size=self.buffer_size,
+            radius=self.radius,
+            significance=self.significance,
+            min_support=self.min_support,
+            max_labels=self.max_labels,
+            seed=self._seed(),
         )
 
     def _column_names(self, width: int) -> list[str]:
@@ -296,10 +298,8 @@ class MuPND(Model):
         if isinstance(bags.id_column, Numbers):
             bags = replace(bags, id_column=learner.n_seen + np.arange(len(bags)))
         scores, scorer, shifts = names.by_label(scored.scores), learner.scorer, learner.shifts
-        result = BatchResult(
-            *(bags.ids, names.labels(), scores, (scores > 0).astype(int)),
-            *(scored.novelty, self._flags(scored), [], {}),
-        )
+        predicted, flagged = (scores > 0).astype(int), self._flags(scored)
+        result = BatchResult(bags.ids, names.labels(), scores, predicted, scored.novelty, flagged, [], {})
         for topic, count in enumerate((scored.scores[:, len(names.known) :] > 0).sum(axis=0).tolist()):
             names.records[topic] = names.records[topic]._replace(support=names.records[topic].support + count)
 

@@ -22,6 +22,7 @@ from daskmiml.stream.rows import Rows
 RIDGE = 1.5
 SEED_PURITY, MEMBER_PURITY, TOPIC_PURITY = 0.5, 0.5, 0.6  # shares of stream rows that the reference can't explain
 ROUNDS = 4
+WEIGHED_LABELS = 256
 FLOOR = 0.25  # of a typical member's score, below which no row joins a topic
 TOPIC_STRENGTH = 0.4
 FRINGE, FRINGE_PURITY, FRINGE_ERRORS = 0.85, 0.25, 0.25
@@ -45,6 +46,15 @@ class Question(NamedTuple):
     @property
     def n_topics(self) -> int:
         return len(self.twins)
+
+    def about(self, labels: np.ndarray) -> "Question":
+        """With only these known labels, which are in order and include the twins."""
+        return self._replace(
+            reference=self.reference._replace(marks=self.reference.marks[:, labels]),
+            estimates=self.estimates[:, labels],
+            history=self.history._replace(marks=self.history.marks[:, labels]),
+            twins=np.where(self.twins < 0, -1, np.searchsorted(labels, self.twins)),
+        )
 
     def labels(self) -> np.ndarray:
         """The reference's, with estimates standing in where they are unknown."""
@@ -93,6 +103,18 @@ class Verdict(NamedTuple):
 
 
 def review(question: Question) -> Verdict:
+    """Weighing known labels costs the cube of their number, so only the commonest in either sample take part."""
+    shifts = np.ones(question.estimates.shape[1])
+    if len(shifts) <= WEIGHED_LABELS:
+        return _review(question)
+    shares = np.maximum(question.estimates.mean(axis=0), question.history.marks.mean(axis=0))
+    kept = np.union1d(np.argsort(-shares)[:WEIGHED_LABELS], question.twins[question.twins >= 0])
+    verdict = _review(question.about(kept))
+    shifts[kept] = verdict.shifts
+    return verdict._replace(shifts=shifts)
+
+
+def _review(question: Question) -> Verdict:
     scene = Scene(question)
     topics, doubtful = _find_topics(scene)
     familiar = (scene.recent & (topics < 0) & ~doubtful)[scene.stream]

@@ -1,11 +1,16 @@
 """Bags in memory with what a stream knows about each: the unit of a batch and of the model's history."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from daskmiml.data.bags import Bags
-from daskmiml.runtime.arrays import TEXT
+from daskmiml.kernels.offsets import offsets_of, places_in_bags
+from daskmiml.runtime.arrays import TEXT, Subset, block, total_bytes
+from daskmiml.runtime.tasks import compute
+
+FETCHED_BYTES = 8_000_000
 
 
 class Rows(NamedTuple):
@@ -20,16 +25,13 @@ class Rows(NamedTuple):
     @classmethod
     def of(cls, bags: Bags, marks: np.ndarray, largest: int) -> "Rows":
         """Bags with more than `largest` instances are thinned evenly."""
-        n, sizes = len(bags), np.minimum(bags.sizes, largest)
-        members = np.repeat(bags.offsets[:-1], sizes) + _places(sizes) * np.repeat(bags.sizes, sizes) // np.repeat(
-            sizes, sizes
-        )
-        ids = np.array(bags.ids, TEXT)
-        return cls(bags.instances[members], sizes, ids, np.ones(n), marks, np.full(n, -1), np.zeros(n, int))
+        n, kept = len(bags), bags.thinned(largest)
+        values, ids = np.array(kept.instances), np.array(bags.ids, TEXT)
+        return cls(values, kept.sizes, ids, np.ones(n), marks, np.full(n, -1), np.zeros(n, int))
 
     @property
     def offsets(self) -> np.ndarray:
-        return np.r_[0, np.cumsum(self.sizes)]
+        return offsets_of(self.sizes)
 
     @property
     def size(self) -> int:
@@ -37,13 +39,22 @@ class Rows(NamedTuple):
 
     def take(self, key: np.ndarray | slice) -> "Rows":
         sizes = self.sizes[key]
-        members = np.repeat(self.offsets[:-1][key], sizes) + _places(sizes)
+        members = np.repeat(self.offsets[:-1][key], sizes) + places_in_bags(sizes)
         return Rows(self.values.take(members, axis=0), *(field[key].copy() for field in self[1:]))
 
     def then(self, *others: "Rows") -> "Rows":
         return Rows(*map(np.concatenate, zip(self, *others, strict=True)))
 
 
-def _places(sizes: np.ndarray) -> np.ndarray:
-    """Each instance's place in its bag."""
-    return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+def fetched(batches: list[Bags]) -> list[Bags]:
+    """Small batches of a store, read together: the model remembers their rows, and each trip to a cluster is slow."""
+    wanted = {
+        (place, name): block(array, slice(0, len(array)))
+        for place, bags in enumerate(batches)
+        for name in ("instances", "id_column")
+        if isinstance(array := getattr(bags, name), Subset) and total_bytes(array) <= FETCHED_BYTES
+    }
+    batches = batches.copy()
+    for (place, name), values in zip(wanted, compute(list(wanted.values())) if wanted else (), strict=True):
+        batches[place] = replace(batches[place], **{name: values})
+    return batches

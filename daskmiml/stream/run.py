@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import tee
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,12 @@ from daskmiml.formats.reading import read
 from daskmiml.models.saving import STATE, find_type
 from daskmiml.runtime.arrays import TEXT, Numbers
 from daskmiml.runtime.progress import current_listener
+from daskmiml.scoring.ordering import listed
 from daskmiml.storage.arrays import absolute
+from daskmiml.storage.files import check_exists
 from daskmiml.storage.folders import Folder, check_destination, filesystem, locked, writing
 from daskmiml.storage.trees import get_tree, put_tree
-from daskmiml.stream.inputs import Taken, digest, list_sources, stamp
+from daskmiml.stream.inputs import Taken, digest, in_batches, list_sources, stamp
 from daskmiml.stream.model import BatchResult, MuPND
 
 CHECKPOINT_SECONDS = 2.0
@@ -75,15 +78,12 @@ class Run:
         record = check_destination(self.state, STATE, overwrite=True)
         if record is None:  # fail before there is a folder to leave behind
             check_ranking_file(self.out, overwrite=False)
-            for path in (training, source):
-                if not filesystem(absolute(path)).exists(absolute(path)):
-                    raise InputError(f"{path} doesn't exist")
+            check_exists(training)
+            check_exists(source)
         with locked(self._place):
             self._checkpoint = checkpoint = self._open(model, training)
-            before, (sources, passed_over) = (
-                checkpoint.model.n_seen_,
-                list_sources(source, (training, self.state, self.out)),
-            )
+            before = checkpoint.model.n_seen_
+            sources, passed_over = list_sources(source, (training, self.state, self.out))
             for name, path in sources.items():
                 try:
                     bags, mark = self._unseen(name, path)
@@ -128,16 +128,11 @@ class Run:
     def _unseen(self, name: str, path: str) -> tuple[Bags | None, str]:
         """The source, unless it is as it was when all of it had been taken; and its stamp."""
         taken = self._checkpoint.taken.get(name, Taken())
-        if not filesystem(absolute(path)).exists(absolute(path)):
-            raise InputError(f"{path} doesn't exist")
+        check_exists(path)
         if (mark := stamp(path)) == taken.stamp:
             return None, mark
-        options = {
-            **self.reading,
-            "labels": None,
-            "empty": self.reading.get("empty") or (None if self.use_labels else "unlabelled"),
-        }
-        bags = read(path, **options)
+        empty = self.reading.get("empty") or (None if self.use_labels else "unlabelled")
+        bags = read(path, **{**self.reading, "labels": None, "empty": empty})
         try:
             self._checkpoint.model.decision_function(bags[:1])
         except InputError as error:
@@ -155,11 +150,9 @@ class Run:
         elif not isinstance(bags.id_column, Numbers):
             bags = replace(bags, id_column=bags.ids)
         taken = checkpoint.taken.get(name, Taken())
-        starts = range(taken.n_bags, len(bags), self.batch_size)
-        results = checkpoint.model.process_stream(bags[start : start + self.batch_size] for start in starts)
-        for start, result in zip(starts, results, strict=True):
-            batch = bags[start : start + self.batch_size]
-            checkpoint.taken[name] = taken = Taken(start + len(batch), digest(batch, taken.digest))
+        batches, fed = tee(in_batches(bags, taken.n_bags, self.batch_size))
+        for batch, result in zip(batches, checkpoint.model.process_stream(fed), strict=True):
+            checkpoint.taken[name] = taken = Taken(taken.n_bags + len(batch), digest(batch, taken.digest))
             self._waiting.append(_table(result, self.top))
             self.tell(checkpoint.model, result)
             if listener:
@@ -187,12 +180,10 @@ class Run:
 
 
 def _table(result: BatchResult, top: int) -> pa.Table:
-    order = np.argsort(-result.scores, axis=1, kind="stable")
-    bag, place = np.nonzero(np.take_along_axis(result.predicted, order, axis=1) | (np.arange(order.shape[1]) < top))
-    label = order[bag, place]
+    bag, rank, label = listed(np.argsort(-result.scores, axis=1, kind="stable"), result.predicted, top)
     entries = {
         "bag": bag,
-        "rank": place + 1,
+        "rank": rank,
         "label": label,
         "score": result.scores[bag, label],
         "predicted": result.predicted[bag, label] > 0,

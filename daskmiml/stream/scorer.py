@@ -6,13 +6,13 @@ import numpy as np
 from dask.delayed import Delayed
 
 from daskmiml.data.bags import Bags
-from daskmiml.runtime.arrays import block
-from daskmiml.runtime.blocks import between
+from daskmiml.data.regroup import block_of_bags
+from daskmiml.runtime.blocks import cut_whole_bags
 from daskmiml.runtime.tasks import task
 from daskmiml.stream.detector import Detector
 from daskmiml.stream.features import Classifier
 
-BLOCK_BAGS, BLOCK_INSTANCES = 1024, 16384
+BAG_COST, BLOCK_COST = 15, 16384  # in instances
 
 
 class Seen(NamedTuple):
@@ -47,11 +47,8 @@ class Scorer(NamedTuple):
 
 def score_tasks(scorer: Delayed, bags: Bags) -> Delayed:
     """A task that gives the bags' `Scored`. Its blocks ignore the threads, so that even the rounding does."""
-    numbers = np.arange(len(bags)) // BLOCK_BAGS + bags.offsets[:-1] // BLOCK_INSTANCES
-    parts = []
-    for rows in between(np.r_[0, np.flatnonzero(np.diff(numbers)) + 1, len(bags)]):
-        offsets = bags.offsets[rows.start : rows.stop + 1]
-        parts.append(task(_score, scorer, block(bags.instances, slice(offsets[0], offsets[-1])), offsets - offsets[0]))
+    ranges = cut_whole_bags(bags.offsets + BAG_COST * np.arange(len(bags) + 1), BLOCK_COST)
+    parts = [task(_score, scorer, *block_of_bags(bags.instances, bags.offsets, rows)) for rows in ranges]
     return parts[0] if len(parts) == 1 else task(_join, parts)
 
 
@@ -60,9 +57,8 @@ def _score(scorer: Scorer, instances: np.ndarray, offsets: np.ndarray) -> Scored
     if (detector := scorer.detector) is None:
         return Scored(scores, estimates, cells, np.zeros(len(scores)))
     # Margins run higher on training rows than on new ones, which would spoil a calibration.
-    return Scored(
-        scores, estimates, cells, detector.novelty(points, scores if detector.familiar is None else estimates)
-    )
+    novelty = detector.novelty(points, scores if detector.familiar is None else estimates)
+    return Scored(scores, estimates, cells, novelty)
 
 
 def _join(parts: list[Scored]) -> Scored:

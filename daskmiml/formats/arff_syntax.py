@@ -1,20 +1,23 @@
-"""ARFF's syntax, and which of a file's attributes are its labels."""
+"""ARFF's header, cells and quotes."""
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
-from xml.parsers import expat
 
-from daskmiml.errors import InputError, some
-from daskmiml.formats.columns import pick
-from daskmiml.formats.options import COMPRESSED, MOST_FEATURES, MOST_LABELS, ReadOptions, check_limit, option
+from daskmiml.errors import InputError
+from daskmiml.formats.options import MOST_FEATURES, MOST_LABELS, check_limit
 from daskmiml.formats.tags import ANSWERS, tidy
 
 QUOTED = r"""'[^'\\]*+(?:\\.[^'\\]*+)*+'|"[^"\\]*+(?:\\.[^"\\]*+)*+\""""
 CELL = re.compile(rf"""\s*+((?:\d++\s++)?+(?:{QUOTED})|[^,'"][^,]*+|)\s*+(,|$)""", re.DOTALL)
 ATTRIBUTE = re.compile(rf"@attribute\s+({QUOTED}|[^\s{{]++)\s*+(\S.*)", re.IGNORECASE)
 ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+KINDS = {
+    **dict.fromkeys(("numeric", "real", "integer"), "numeric"),
+    **dict.fromkeys(("string", "date"), "text"),
+    "relational": "relational",
+}
 
 
 class Attribute(NamedTuple):
@@ -26,6 +29,10 @@ class Attribute(NamedTuple):
     @property
     def is_binary(self) -> bool:
         return self.kind == "nominal" and len(self.values) <= 2 and all(v.lower() in ANSWERS for v in self.values)
+
+    @property
+    def has_words(self) -> bool:
+        return not all(map(NUMBER.fullmatch, self.values))
 
 
 def split_cells(text: str) -> list[str]:
@@ -76,39 +83,6 @@ def read_header(lines: Iterator[tuple[int, str]]) -> tuple[str, list[Attribute]]
     raise InputError("has no @data line after its attributes")
 
 
-def find_labels(path: str, relation: str, attributes: list[Attribute], options: ReadOptions) -> list[int]:
-    """By option, label XML, MEKA's -C, a relational file's other attributes, or Weka's last one, in that order."""
-    names, count = [attribute.name for attribute in attributes], re.search(r"-C\s+(-?\d{1,9})\b", relation)
-    base = Path(path).with_suffix("") if Path(path).suffix.lower() in COMPRESSED else Path(path)
-    xml = Path(options.label_xml) if options.label_xml else base.with_suffix(".xml")
-    if options.label_columns is not None:
-        wanted = set(pick(names, options.label_columns, "label_columns"))
-    elif options.label_xml or xml.is_file():
-        wanted = set(_xml_labels(xml))
-        if strangers := sorted(wanted - set(names)):
-            raise InputError(f"has no attribute {some(strangers)}, which {xml.name} lists")
-    elif count:
-        wanted = set(names[: int(count[1])] if int(count[1]) >= 0 else names[int(count[1]) :])
-    elif bags := [place for place, attribute in enumerate(attributes) if attribute.kind == "relational"]:
-        wanted = set(names[bags[0] + 1 :])
-    elif len(attributes) > 1 and attributes[-1].is_binary and attributes[-2].is_binary:
-        raise InputError(
-            f"doesn't say which 0/1 attributes are labels; give its {option('label_xml')} or {option('label_columns')}"
-        )
-    else:
-        wanted = {names[-1]} if attributes[-1].kind == "nominal" else set()
-    places = [place for place, name in enumerate(names) if name in wanted]
-    for attribute in (attributes[place] for place in places):
-        # A lone class attribute is one label for each of its values.
-        if not (
-            attribute.is_binary or attribute.kind == "numeric" or (attribute.kind == "nominal" and len(places) == 1)
-        ):
-            raise InputError(
-                f"the target {attribute.name!r} isn't binary: it takes {some(attribute.values, 5) or attribute.kind}"
-            )
-    return places
-
-
 def _attribute(number: int, line: str) -> Attribute:
     found = ATTRIBUTE.match(line)
     if found is None:
@@ -116,30 +90,6 @@ def _attribute(number: int, line: str) -> Attribute:
     name, kind = tidy(unquote(found[1])), found[2].split()[0].split("%")[0].lower()
     if kind.startswith("{") and "}" in found[2]:
         return Attribute(name, "nominal", tuple(map(unquote, split_cells(found[2][1 : found[2].rindex("}")]))))
-    kinds = {
-        "numeric": "numeric",
-        "real": "numeric",
-        "integer": "numeric",
-        "string": "text",
-        "date": "text",
-        "relational": "relational",
-    }
-    if kind not in kinds:
+    if kind not in KINDS:
         raise InputError(f"line {number} has the unknown type {kind[:40]!r}")
-    return Attribute(name, kinds[kind])
-
-
-def _xml_labels(path: Path) -> list[str]:
-    def refuse(*_: object) -> None:
-        raise InputError(f"{path.name} declares XML entities, which are never expanded")
-
-    names, parser = [], expat.ParserCreate()
-    parser.EntityDeclHandler = refuse
-    parser.StartElementHandler = lambda tag, fields: names.extend(
-        [fields.get("name", "")] * (tag.rpartition(":")[2] == "label")
-    )
-    try:
-        parser.Parse(path.read_bytes(), True)
-    except expat.ExpatError as error:
-        raise InputError(f"{path.name} isn't well-formed XML: {error}") from error
-    return [tidy(name) for name in names]
+    return Attribute(name, KINDS[kind])

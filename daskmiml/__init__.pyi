@@ -1,0 +1,21 @@
+from . import baselines as baselines
+from . import metrics as metrics
+from .data.bags import Bags as Bags
+from .errors import ClusterError as ClusterError
+from .errors import DaskMIMLError as DaskMIMLError
+from .errors import InputError as InputError
+from .errors import StoreError as StoreError
+from .evaluation.cross_validation import compare as compare
+from .evaluation.cross_validation import evaluate as evaluate
+from .formats.export import export as export
+from .formats.reading import ingest as ingest
+from .formats.reading import read as read
+from .graph.neighbors import nearest_neighbors as nearest_neighbors
+from .models.saving import load as load
+from .ranking.auto import AutoMIML as AutoMIML
+from .ranking.markov import MarkovMIML as MarkovMIML
+from .scoring.folds import stratified_folds as stratified_folds
+from .storage.scratch import scratch as scratch
+from .stream.model import MuPND as MuPND
+
+__version__: str
