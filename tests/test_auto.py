@@ -12,6 +12,7 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 import daskmiml as dm
 from daskmiml.embedding.pooled import embed_now, make_pools
 from daskmiml.kernels import ridge
+from daskmiml.kernels.algebra import inverse_root
 from daskmiml.kernels.scaling import fit_scaling
 from daskmiml.ranking import auto, members
 from daskmiml.scoring import blending
@@ -130,3 +131,33 @@ def test_a_damaged_model_is_refused(tmp_path):
         dm.load(tmp_path / "model")
     with pytest.raises(dm.StoreError, match="is a daskmiml model, not a store"):
         dm.read(tmp_path / "model")
+
+
+@pytest.mark.parametrize("size", [1, 64, 65, 300])
+def test_the_inverse_root_inverts(size):
+    x = np.random.default_rng(0).normal(size=(size + 5, size))
+    root = inverse_root(x.T @ x)
+    np.testing.assert_allclose(root @ root.T @ (x.T @ x), np.eye(size), atol=1e-8)
+    np.testing.assert_allclose(root, np.linalg.inv(np.linalg.cholesky(x.T @ x)).T, atol=1e-10)
+
+
+@pytest.mark.parametrize("width", [1, 50])
+def test_both_ridge_solvers_cope_with_near_duplicates(width):
+    rng = np.random.default_rng(0)
+    topics = rng.integers(3, size=members.LANDMARK_BAGS)
+    x, y = np.float32(topics[:, None] + rng.normal(0, 1e-4, (len(topics), width))), np.eye(3, dtype=np.float32)[topics]
+    exact = ridge.fit_exact(x, y, 0.5, ridge.STRENGTHS[0])
+    landmarks, strength, _ = exact.head
+    many = ridge.Equations(*(1000 * part for part in ridge.Equations.of(x, y, landmarks)))
+    for fit in (exact, ridge.fit_from_equations(many, landmarks, strength, x, y)):
+        np.testing.assert_allclose(fit.held_out, y, atol=0.02)
+        np.testing.assert_allclose(fit.head.scores(x), y, atol=0.02)
+
+
+def test_the_chosen_strength_is_the_best_on_the_grid():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(150, 3)).astype(np.float32)
+    for noise in (0.01, 0.5, 5):
+        y = np.float32(np.sin(x) + rng.normal(0, noise, x.shape))
+        errors = [np.sum((ridge.fit_exact(x, y, 1.0, each).held_out - y) ** 2) for each in ridge.STRENGTHS]
+        assert ridge.fit_exact(x, y, 1.0).head.strength == ridge.STRENGTHS[np.argmin(errors)]

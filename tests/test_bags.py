@@ -93,3 +93,9 @@ def test_lazy_instances_are_checked_when_read_and_leave_no_store(tmp_path):
     with pytest.raises(dm.InputError, match="feature 0 of instance 3 is NaN"):
         bags.to_zarr(tmp_path / "store")
     assert not list(tmp_path.iterdir())
+
+
+def test_thinning_keeps_evenly_spaced_instances():
+    thin = dm.Bags.from_arrays(np.arange(12)[:, None], [0, 2, 12]).thinned(4)
+    assert (thin.offsets.tolist(), thin.instance_ids.tolist()) == ([0, 2, 6], [0, 1, 2, 4, 7, 9])
+    np.testing.assert_array_equal(thin.instances[:, 0], thin.instance_ids)

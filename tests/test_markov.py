@@ -5,6 +5,7 @@ from distributed import Client
 from scipy.spatial.distance import cdist
 
 import daskmiml as dm
+from daskmiml.data.corpus import Corpus
 from daskmiml.graph import neighbors, walk
 from daskmiml.ranking import tuning
 
@@ -149,3 +150,12 @@ def test_contributions_add_up_to_the_score():
     for model in (dm.MarkovMIML.paper(), dm.MarkovMIML(None, sigma=0.3, alpha=0.8, correction=0, scaling="unit")):
         why = model.fit(bags).explain(new, int(model.decision_function(new).argmax()), top=40)
         assert sum(amount for _, amount in why.bags) == pytest.approx(why.score, rel=2e-3)
+
+
+def test_settings_for_a_few_huge_bags_are_chosen_on_thinned_ones(monkeypatch):
+    monkeypatch.setattr(tuning, "TRIAL_INSTANCES", 1000)
+    rng, topics = np.random.default_rng(0), np.arange(10) % 2
+    bags = dm.Bags.from_list([rng.normal(4 * topic, size=(400, 3)) for topic in topics], np.eye(2)[topics])
+    bags = bags.with_labels(bags.labels, np.arange(10) < 6)
+    assert tuning.trial_corpus(Corpus(bags))[0].bags.sizes.tolist() == [64] * 10
+    np.testing.assert_array_equal(dm.MarkovMIML().fit(bags).scores_.argmax(axis=1), topics)

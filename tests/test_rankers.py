@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
 
 import daskmiml as dm
+from daskmiml.data import instances
 from daskmiml.storage import trees
 
 RANKERS = {"auto": dm.AutoMIML(), "markov": dm.MarkovMIML(), "paper": dm.MarkovMIML.paper()}
@@ -171,3 +172,34 @@ def test_instance_scores_find_the_instances_that_carry_a_label(model):
     assert all(bags.labels[int(bag), label] == 1 for bag, _ in why.bags)
     with pytest.raises(dm.InputError, match="no label 'sea'"):
         model.explain(new[1], "sea")
+
+
+def test_the_caller_may_reuse_its_array_after_a_fit(model):
+    (bags, _), (new, _) = topical_bags(), topical_bags(20, seed=1)
+    untouched = clone(model).fit(topical_bags()[0])
+    model.fit(bags)
+    bags.instances[:] = 0
+    np.testing.assert_array_equal(model.scores_, untouched.scores_)
+    np.testing.assert_array_equal(model.decision_function(new), untouched.decision_function(new))
+
+
+@pytest.mark.parametrize("name", ["auto", "markov"])
+def test_a_change_to_an_array_too_large_to_copy_is_refused(name, monkeypatch, tmp_path):
+    bags, _ = topical_bags()
+    expected = clone(RANKERS[name]).fit(bags).scores_
+    monkeypatch.setattr(instances, "SMALL_BYTES", 0)
+    model = clone(RANKERS[name]).fit(bags)
+    np.testing.assert_array_equal(model.scores_, expected)
+    model.save(tmp_path / "model")
+    model.fit(bags)
+    bags.instances[:] *= 2
+    with pytest.raises(dm.InputError, match="has changed"):
+        model.scores_, model.predict(bags)
+
+
+@pytest.mark.parametrize("name", dm.baselines.__all__)
+def test_a_baseline_does_not_take_an_unknown_cell_for_a_no(name):
+    (bags, truth), (new, new_truth) = topical_bags(300, hidden=0, largest=1), topical_bags(seed=1, largest=1)
+    truth[60:, 0] = np.nan
+    scores = clone(RANKERS[name]).fit(bags, truth).decision_function(new)
+    assert np.median(scores[new_truth[:, 0] == 1, 0]) > 0.5

@@ -151,3 +151,27 @@ def test_new_labels_leave_the_instances_where_they_are(run, store, tmp_path):
     identity = dm.read(store).instances.identity
     run("ingest", store, store, "--labels", tmp_path / "labels.csv", "--overwrite")
     assert (dm.read(store).label_names, dm.read(store).instances.identity) == (["sky"], identity)
+
+
+def test_a_repeated_append_without_ids_is_refused(tmp_path):
+    path, week = tmp_path / "store", [[[0.1], [0.2]], [[0.3]]]
+    dm.Bags.from_list([np.float32([[1]])]).to_zarr(path)
+    dm.ingest(week, path, append=True)
+    with pytest.raises(dm.InputError, match="already ends with"):
+        dm.ingest(week, path, append=True)
+    assert len(dm.ingest([[[0.1], [0.2]], [[0.4]]], path, append=True)) == 5
+
+
+def test_an_append_is_not_squeezed_into_half_precision(tmp_path):
+    dm.Bags.from_list([np.float16([[1]])]).to_zarr(tmp_path / "store")
+    assert dm.ingest([np.float32([[100_001]])], tmp_path / "store", append=True).instances[1, 0] == 100_001
+
+
+def test_any_range_or_choice_of_rows_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(arrays, "CHUNK_BYTES", 7 * 16)
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(50, 2))
+    stored = dm.Bags.from_list([x]).to_zarr(tmp_path / "store").instances
+    for start, stop in np.sort(rng.integers(51, size=(40, 2))).tolist():
+        for rows in (slice(start, stop), rng.integers(50, size=start)):
+            np.testing.assert_array_equal(stored.read(rows), x[rows])

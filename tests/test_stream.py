@@ -171,3 +171,14 @@ def test_odd_shapes_and_identical_rows(preset, shape):
 def test_scikit_learn_conventions():
     x, topics = draw(200, FAMILIAR)
     assert cross_val_score(clone(dm.MuPND.paper()), x, np.eye(3)[topics], cv=2).mean() > 0.95
+
+
+def test_hundreds_of_known_labels():
+    """More than a row ranks against, and more than a review weighs."""
+    (x, topics), rng = draw(600, FAMILIAR, 100), np.random.default_rng(0)
+    model = dm.MuPND(n_landmarks=100).fit(x, np.c_[rng.random((600, 300)) < 0.005, np.eye(3)[topics]])
+    results = feed(model, draw(1500, [6, 1, 1, 2, 0, 0])[0])
+    new, topics = draw(300, [1, 1, 1, 1, 0, 0], 7)
+    assert len(model.discoveries_) == 1
+    assert np.mean(model.decision_function(new).argmax(axis=1) == 300 + topics) > 0.97
+    assert max(result.drift.get("300", 0) for result in results) > 1.5

@@ -1,6 +1,7 @@
 import gzip
 import json
 import lzma
+from types import SimpleNamespace
 
 import dask.dataframe as dd
 import numpy as np
@@ -179,3 +180,17 @@ def test_a_folder_of_bag_files(tmp_path):
     np.save(tmp_path / "y.npy", np.ones((2, 3)))
     with pytest.raises(dm.InputError, match=r"y\.npy.*3 features"):
         dm.read(tmp_path)
+
+
+def test_a_label_column_that_was_not_asked_for_is_no_feature():
+    frame = pd.DataFrame({"bag_id": [1, 2], "label_a": [1, 0], "label_b": [0, 1], "x": [0.5, 2]})
+    assert dm.read(frame, label_columns=["label_a"]).feature_names == ["x"]
+    assert dm.read(frame.assign(labels=["a", "b"])).feature_names == ["x"]
+
+
+def test_a_file_larger_than_memory_is_sent_to_ingest(tmp_path, monkeypatch):
+    (tmp_path / "a.csv").write_text(PLAIN, "utf-8")
+    monkeypatch.setattr(collect, "virtual_memory", lambda: SimpleNamespace(available=10))
+    with pytest.raises(dm.InputError, match=r"too large.*ingest"):
+        dm.read(tmp_path / "a.csv")
+    assert len(dm.ingest(tmp_path / "a.csv", tmp_path / "store")) == 3

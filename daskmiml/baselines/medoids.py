@@ -93,13 +93,19 @@ class MIMLkNN(Baseline):
         medoids, features = Medoids.find(x, offsets, self.medoid_share, rng)
         k, distances = min(self.n_neighbors, len(y) - 1), cdist(features, features)
         np.fill_diagonal(distances, np.inf)  # a bag is never its own neighbour
-        votes = _votes(distances, y == 1, k) == np.arange(k + 1)[:, None, None]
+        votes = _votes(distances, y, k) == np.arange(k + 1)[:, None, None]
 
         def joint(side: np.ndarray) -> np.ndarray:
             return (side.sum(axis=0) + 1) * ((votes & side).sum(axis=1) + 1) / (side.sum(axis=0) + k + 1)
 
-        return MedoidKNN(medoids, features, y == 1, joint(y == 1) / (joint(y == 1) + joint(y == 0)))
+        return MedoidKNN(medoids, features, y, joint(y == 1) / (joint(y == 1) + joint(y == 0)))
 
 
 def _votes(distances: np.ndarray, y: np.ndarray, k: int) -> np.ndarray:
-    return y[np.argsort(distances, axis=1, kind="stable")[:, :k]].sum(axis=1)
+    """For each label, how many have it of the k nearest bags for which it is known."""
+    order, known = np.argsort(distances, axis=1, kind="stable"), ~np.isnan(y)
+    votes = (y == 1)[order[:, :k]].sum(axis=1)
+    for label in np.flatnonzero(~known.all(axis=0)):
+        among_known = order[known[order, label]].reshape(len(order), -1)
+        votes[:, label] = y[among_known[:, :k], label].sum(axis=1)
+    return votes
