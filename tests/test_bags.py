@@ -1,5 +1,6 @@
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import zarr
@@ -99,3 +100,26 @@ def test_thinning_keeps_evenly_spaced_instances():
     thin = dm.Bags.from_arrays(np.arange(12)[:, None], [0, 2, 12]).thinned(4)
     assert (thin.offsets.tolist(), thin.instance_ids.tolist()) == ([0, 2, 6], [0, 1, 2, 4, 7, 9])
     np.testing.assert_array_equal(thin.instances[:, 0], thin.instance_ids)
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        [None, "a | b", "(none)", "", "b"],
+        pd.Series([np.nan, ["a", "b"], [], None, {"b"}]),
+        pd.Series([None, "a|b", "(none)", None, "b"], dtype="string"),
+        [None, [1, 1], [0, 0], None, [0, 1]],
+    ],
+)
+def test_labels_as_people_hold_them(y):
+    expected = [[np.nan, np.nan], [1, 1], [0, 0], [np.nan, np.nan], [0, 1]]
+    np.testing.assert_array_equal(dm.Bags.from_list(np.ones((5, 1, 1)), y).labels, expected)
+
+
+def test_labels_indexed_by_bag_id_go_by_id_and_others_by_position():
+    bags = dm.Bags.from_list(np.ones((3, 1, 1)), ids=[2, 0, 1])
+    by_position = pd.Series(["x", "y", "z"])
+    assert np.argmax(bags.with_labels(by_position).labels, axis=1).tolist() == [0, 1, 2]
+    assert np.argmax(bags.with_labels(by_position.rename_axis("doc")).labels, axis=1).tolist() == [2, 0, 1]
+    frame = pd.DataFrame({"sea": [1, 0]}, index=["a", "b"])
+    assert dm.Bags.from_list(np.ones((2, 1, 1)), frame, ids=["b", "a"]).labels[:, 0].tolist() == [0, 1]

@@ -4,6 +4,7 @@ import pickle
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from conftest import as_list, topical_bags
@@ -203,3 +204,22 @@ def test_a_baseline_does_not_take_an_unknown_cell_for_a_no(name):
     truth[60:, 0] = np.nan
     scores = clone(RANKERS[name]).fit(bags, truth).decision_function(new)
     assert np.median(scores[new_truth[:, 0] == 1, 0]) > 0.5
+
+
+def test_score_matches_labels_by_name():
+    bags, truth = topical_bags(hidden=0, largest=1)
+    model = dm.MarkovMIML().fit(bags.with_labels(truth, label_names=["a", "b", "c"]))
+    assert model.score(bags) == model.score(bags.with_labels(truth[:, ::-1], label_names=["c", "b", "a"])) == 1
+    only_b = bags[truth[:, 1] == 1]
+    assert model.score(only_b, [["b"]] * len(only_b)) == 1
+    assert model.score(only_b, [["unheard of"]] * len(only_b)) == 1 / 4
+
+
+def test_a_data_frame_is_fitted_and_evaluated_with_its_own_labels():
+    bags, truth = topical_bags(hidden=0, largest=1)
+    frame = pd.DataFrame(np.c_[bags.instances, truth], columns=[*"uvwxyz", "label_a", "label_b", "label_c"])
+    model = dm.MarkovMIML().fit(frame)
+    assert (model.label_names_, model.feature_names_) == (["a", "b", "c"], list("uvwxyz"))
+    assert repr(dm.evaluate(model, frame, 2)).startswith("<2 folds: one-error 0.000 ± 0.000,")
+    with pytest.raises(dm.InputError, match="takes rankers"):
+        dm.evaluate(dm.MuPND(), frame)

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 import daskmiml
 from daskmiml.data.instances import as_instances, first_unusable
-from daskmiml.data.labels import Empty, Labels, as_labels, names_its_labels, unique_names
+from daskmiml.data.labels import Empty, Labels, as_labels, in_order_of, names_its_labels, unique_names
 from daskmiml.errors import InputError, counted
 from daskmiml.kernels.offsets import offsets_of, places_in_bags
 from daskmiml.runtime.arrays import TEXT, Array, Numbers, Spans, picked_rows, subset
@@ -65,11 +65,12 @@ class Bags:
         instances = as_instances(instances)
         offsets = _checked_offsets(offsets, len(instances))
         n_bags = len(offsets) - 1
+        ids = Numbers(n_bags) if ids is None else _checked_ids(ids, n_bags)
         bags = cls(
             instances,
             offsets,
-            as_labels(labels, n_bags, labelled, label_names, empty),
-            Numbers(n_bags) if ids is None else _checked_ids(ids, n_bags),
+            as_labels(in_order_of(ids, labels), n_bags, labelled, label_names, empty),
+            ids,
             Numbers(len(instances)) if instance_ids is None else _checked_instance_ids(instance_ids, len(instances)),
             None if feature_names is None else unique_names(feature_names, instances.shape[1], "feature"),
         )
@@ -191,6 +192,7 @@ class Bags:
         same_width = getattr(labels, "shape", ())[1:] == self.labels.shape[1:]
         if label_names is None and same_width and not names_its_labels(labels):
             label_names = self.label_names
+        labels = in_order_of(self.id_column, labels)
         return replace(self, labels=as_labels(labels, len(self), labelled, label_names, empty))
 
     def to_zarr(self, path: str | Path, *, overwrite: bool = False) -> "Bags":

@@ -9,10 +9,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskmiml.errors import InputError
-from daskmiml.runtime.arrays import index_by_rows
+from daskmiml.runtime.arrays import Array, Numbers, index_by_rows
 from daskmiml.storage.scratch import digest
 
 Empty = Literal["unlabelled", "negative"] | None
+NO_LABEL = "(none)"  # as text, a bag that is known to have no label
 DENSE_CELLS = 4_000_000  # of a dense label matrix, converted at a time
 
 
@@ -75,6 +76,16 @@ class Labels:
     def take_columns(self, columns: slice | np.ndarray) -> "Labels":
         names = np.array(self.names, object)[columns].tolist()
         return Labels(self.positive[:, columns], self.unknown[:, columns], self.labelled, names)
+
+    def under(self, names: list[str]) -> "Labels":
+        """With these columns, which must include its own. A labelled bag lacks the others."""
+        column = {name: place for place, name in enumerate(names)}
+        places = np.array([column[name] for name in self.names], int)
+        positive, unknown = (
+            from_columns(cells.indptr.copy(), places[cells.indices], len(names)).sorted_indices()
+            for cells in (self.positive, self.unknown)
+        )
+        return Labels(positive, unknown, self.labelled, names)
 
     def hiding(self, rows: np.ndarray) -> "Labels":
         """The same, with these bags unlabelled."""
@@ -144,7 +155,7 @@ def as_labels(
     if isinstance(y, Labels):
         labels = y if names is None else replace(y, names=unique_names(names, y.shape[1]))
     elif _holds_names(y):
-        labels = Labels.from_names([[row] if isinstance(row, str) else row for row in y], names)
+        labels = Labels.from_names(list(map(_names_in, y)), names)
         ambiguous = True
     else:
         labels, signed = _from_matrix(y, list(y.columns) if names is None and hasattr(y, "columns") else names)
@@ -167,6 +178,14 @@ def as_labels(
     return labels
 
 
+def in_order_of(ids: Array, y: Any) -> Any:
+    """pandas labels whose index is these ids, as after a `groupby`, go by id. All others go by position."""
+    if not hasattr(y, "iloc") or isinstance(ids, Numbers) or (y.index.name is None and y.index.dtype.kind in "iu"):
+        return y
+    place, wanted = {str(key): row for row, key in enumerate(y.index)}, list(map(str, ids))
+    return y.iloc[[place[key] for key in wanted]] if len(y) == len(wanted) and place.keys() == set(wanted) else y
+
+
 def names_its_labels(y: Any) -> bool:
     """Whether `y` is more than a bare matrix."""
     return isinstance(y, Labels) or hasattr(y, "columns") or _holds_names(y)
@@ -175,8 +194,29 @@ def names_its_labels(y: Any) -> bool:
 def _holds_names(y: Any) -> bool:
     if not isinstance(y, list | tuple) and not (getattr(y, "ndim", 0) == 1 and y.dtype.kind in "OUT"):
         return False
-    cells = (cell for row in y for cell in (row if isinstance(row, Iterable) else [row]) if cell is not None)
-    return isinstance(next(cells, None), str)
+    cells = (cell for row in y if not _is_missing(row) for cell in (row if isinstance(row, Iterable) else [row]))
+    return isinstance(next((cell for cell in cells if cell is not None), None), str)
+
+
+def _is_missing(row: Any) -> bool:
+    """None, or what pandas puts for it."""
+    return not isinstance(row, Iterable) and str(row) in ("None", "nan", "<NA>")
+
+
+def _names_in(row: Any) -> Iterable[str] | None:
+    """Text is read as a table's cell is."""
+    if isinstance(row, str):
+        return [name.strip() for name in row.split("|") if name.strip() not in ("", NO_LABEL)] if row.strip() else None
+    if _is_missing(row):
+        return None
+    return row if isinstance(row, Iterable) else [row]
+
+
+def _without_none_rows(y: Any) -> Any:
+    if not isinstance(y, list | tuple):
+        return y
+    shape = np.shape(next((row for row in y if row is not None), ()))
+    return [np.full(shape, np.nan) if row is None else row for row in y]
 
 
 def _from_matrix(y: Any, names: Sequence[str] | None) -> tuple[Labels, bool]:
@@ -185,10 +225,12 @@ def _from_matrix(y: Any, names: Sequence[str] | None) -> tuple[Labels, bool]:
         cells = sp.csr_array(y.reshape(y.shape[0], -1), dtype=np.float32)
     else:
         try:
-            y = y.to_numpy(float, na_value=np.nan) if hasattr(y, "iloc") else np.asarray(y)
+            y = y.to_numpy(float, na_value=np.nan) if hasattr(y, "iloc") else np.asarray(_without_none_rows(y))
             y = y if y.dtype.kind in "biuf" else y.astype(float)
         except (TypeError, ValueError) as error:
-            raise InputError(f"labels must be a matrix of 0 and 1, or each bag's label names: {error}") from error
+            raise InputError(
+                f"labels must be a matrix of 0 and 1, or each bag's label names as text: {error}"
+            ) from error
         if y.ndim not in (1, 2):
             raise InputError(f"labels must have the shape (n_bags, n_labels), got {y.shape}")
         y = y[:, None] if y.ndim == 1 else y
@@ -202,9 +244,9 @@ def _from_matrix(y: Any, names: Sequence[str] | None) -> tuple[Labels, bool]:
     if (wrong := ~(unknown | minus | (cells.data == 1))).any():
         place = int(wrong.argmax())
         row = np.searchsorted(cells.indptr, place, "right") - 1
-        raise InputError(
-            f"labels must be 0/1, -1/+1 or NaN, but row {row}, column {cells.indices[place]} is {cells.data[place]:g}"
-        )
+        hint = "; give class numbers as text" if cells.shape[1] == 1 else ""
+        found = f"row {row}, column {cells.indices[place]} is {cells.data[place]:g}"
+        raise InputError(f"labels must be 0/1, -1/+1 or NaN, but {found}{hint}")
     if minus.any() and cells.nnz < cells.shape[0] * cells.shape[1]:
         raise InputError("labels mix -1, 0 and 1; code them 0/1 or -1/+1, with NaN where unknown")
     unknown_cells = _where(cells, unknown)

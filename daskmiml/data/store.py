@@ -104,14 +104,9 @@ def _continued(column: Array, count: int) -> Array:
 def _stacked(old: Labels, new: Labels) -> Labels:
     """Matched by name. A labelled bag lacks the labels that only the other part knows."""
     names = list(dict.fromkeys(old.names + new.names))
-    column = {name: place for place, name in enumerate(names)}
-
-    def stack(field: str) -> sp.csr_array:
-        matrices = [(getattr(part, field), np.array([column[name] for name in part.names], int)) for part in (old, new)]
-        renumbered = [from_columns(m.indptr, places[m.indices], len(names)) for m, places in matrices]
-        return sp.vstack(renumbered, format="csr").sorted_indices()
-
-    return Labels(stack("positive"), stack("unknown"), np.r_[old.labelled, new.labelled], names)
+    old, new = old.under(names), new.under(names)
+    positive, unknown = sp.vstack([old.positive, new.positive], "csr"), sp.vstack([old.unknown, new.unknown], "csr")
+    return Labels(positive, unknown, np.r_[old.labelled, new.labelled], names)
 
 
 def _get_labels(folder: Folder) -> Labels:

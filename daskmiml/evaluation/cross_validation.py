@@ -12,13 +12,14 @@ from daskmiml.data.bags import Bags
 from daskmiml.data.corpus import Corpus
 from daskmiml.data.labels import Labels
 from daskmiml.errors import InputError
+from daskmiml.models.base import input_bags
 from daskmiml.ranking.base import Ranker
 from daskmiml.runtime.arrays import block, natural_blocks
 from daskmiml.runtime.progress import current_listener
 from daskmiml.runtime.resources import inside_a_task
 from daskmiml.runtime.tasks import compute_in_order, constant, share, task
 from daskmiml.scoring.folds import stratified_folds
-from daskmiml.scoring.tallies import PREDICTION, RANKING, Tally, tally_block
+from daskmiml.scoring.tallies import PREDICTION, RANKING, TITLES, Tally, tally_block
 
 FOLDS = 10
 WORST_BAGS = 3  # of each fold
@@ -43,7 +44,7 @@ class Fold(NamedTuple):
     seconds: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Evaluation:
     folds: list[Fold]
 
@@ -66,12 +67,17 @@ class Evaluation:
         """Of all folds, added up."""
         return sum(fold.seconds for fold in self.folds)
 
+    def __repr__(self) -> str:
+        mean, std = self.mean, self.std
+        values = (f"{title} {mean[name]:.3f} ± {std[name]:.3f}" for name, title in TITLES.items())
+        return f"<{len(self.folds)} folds: {', '.join(values)}>"
+
     def _over_folds(self, summary: Any) -> dict[str, float]:
         measured = {name: values[~np.isnan(values)] for name, values in self.per_fold.items()}
         return {name: float(summary(values)) if len(values) else np.nan for name, values in measured.items()}
 
 
-def evaluate(model: Ranker, bags: Bags, folds: Folds = None, random_state: Any = 0) -> Evaluation:
+def evaluate(model: Ranker, bags: Any, folds: Folds = None, random_state: Any = 0) -> Evaluation:
     """Hide each fold's labels in turn, fit a clone of `model` on all the bags, and measure the hidden ones.
 
     `folds` is a number of stratified folds, by default ten, or (train, test) row numbers. Work that needs no
@@ -81,12 +87,15 @@ def evaluate(model: Ranker, bags: Bags, folds: Folds = None, random_state: Any =
 
 
 def compare(
-    models: Mapping[str, Ranker], bags: Bags, folds: Folds = None, random_state: Any = 0, *, explain: bool = False
+    models: Mapping[str, Ranker], bags: Any, folds: Folds = None, random_state: Any = 0, *, explain: bool = False
 ) -> dict[str, Evaluation]:
     """`evaluate` several models on the same folds. `explain` also finds each fold's worst-ranked bags.
 
     A model that works in memory runs a fold in each task. The others spread each fold over the workers.
     """
+    if strangers := [model for model in models.values() if not isinstance(model, Ranker)]:
+        raise InputError(f"cross-validation takes rankers, such as AutoMIML(), got {strangers[0]!r}")
+    bags = input_bags(bags)
     labels, everything = bags.labels, np.arange(len(bags))
     if (n_labelled := int(labels.labelled.sum())) < 2:
         raise InputError(f"cross-validation needs two labelled bags, but {n_labelled} of {len(bags)} are")

@@ -82,8 +82,10 @@ def assign_roles(sample: pa.Table, options: ReadOptions, n_last_labels: int = 0)
     kinds = {name: kind_of(sample[name]) for name in free}
     usable = [name for name in free if not INDEX.fullmatch(folded(name)) and not IDENTIFIER.fullmatch(_words(name))]
     label_columns = named["label_columns"]
-    if labels is None and options.label_columns is None and not label_columns:
-        label_columns = _find_label_columns(sample, usable, kinds, bool(named["feature_columns"]), notes)
+    if labels is None and not label_columns:
+        label_columns = [name for name in usable if LABEL_PREFIX.match(name)]
+    if labels is None and not label_columns and options.label_columns is None:
+        label_columns = _guess_label_columns(sample, usable, kinds, bool(named["feature_columns"]), notes)
     features = named["feature_columns"]
     if not features:
         # A label that wasn't asked for must not become a feature.
@@ -107,12 +109,10 @@ def is_binary(column: pa.ChunkedArray) -> bool:
     return len(values) <= 6 and all(str(value).strip().lower() in ANSWERS for value in values.to_pylist())
 
 
-def _find_label_columns(
+def _guess_label_columns(
     sample: pa.Table, names: list[str], kinds: dict[str, str], apart: bool, notes: list[str]
 ) -> list[str]:
-    """Those called label_something, or the 0/1 columns beside features that are plainly one family."""
-    if prefixed := [name for name in names if LABEL_PREFIX.match(name)]:
-        return prefixed
+    """The 0/1 columns beside features that are plainly one family."""
     numeric = [name for name in names if kinds[name] == "number"]
     stems = Counter(_stem(name) for name in numeric if not is_binary(sample[name][:50]))
     binary = [name for name in names if _stem(name) not in stems and is_binary(sample[name])]

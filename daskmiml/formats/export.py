@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from daskmiml.data.bags import Bags
+from daskmiml.data.bags import Bags, as_bags
 from daskmiml.errors import InputError
 from daskmiml.formats.arff_roles import CARRIED
 from daskmiml.formats.arff_syntax import quote
@@ -24,9 +24,9 @@ RELATION = "@relation daskmiml"
 PART_BYTES = 8_000_000
 
 
-def export(bags: Bags, path: str | Path, *, overwrite: bool = False) -> None:
+def export(bags: Any, path: str | Path, *, overwrite: bool = False) -> None:
     """Write a .parquet or .arff file, a block at a time. `overwrite` replaces only an earlier export."""
-    suffix = Path(path).suffix.lower()
+    bags, suffix = as_bags(bags), Path(path).suffix.lower()
     if suffix not in (".parquet", ".arff"):
         raise InputError(f"{path} must end in .parquet or .arff")
     check_file(path, "export", _is_export, overwrite=overwrite)

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from daskmiml.data.bags import Bags
+from daskmiml.data.labels import NO_LABEL
 from daskmiml.errors import InputError
 from daskmiml.formats import table
 from daskmiml.formats.collect import Batch, Collector
 from daskmiml.formats.columns import Roles, assign_roles
 from daskmiml.formats.options import BATCH_BYTES, ReadOptions, in_batches, open_lines
-from daskmiml.formats.tags import NO_LABEL
 from daskmiml.runtime.tasks import compute_in_order, constant, task
 from daskmiml.storage.folders import filesystem
 

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from daskmiml.data.labels import NO_LABEL
 from daskmiml.errors import InputError, some
-from daskmiml.formats.tags import NO_LABEL
 from daskmiml.storage.files import check_file, replacing
 
 RANKING_COLUMNS = ["bag_id", "rank", "label", "score", "predicted"]

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskmiml.data.labels import Labels
+from daskmiml.data.labels import NO_LABEL, Labels
 from daskmiml.errors import InputError
 from daskmiml.formats.options import MOST_LABELS, check_limit, option
 
-NO_LABEL = "(none)"
 BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?"}
 ANSWERS = {
     **dict.fromkeys(("1", "+1", "1.0", "1,0", "true", "yes"), 1.0),

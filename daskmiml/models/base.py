@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskmiml.data.bags import Bags, as_bags
 from daskmiml.data.features import match_features
-from daskmiml.data.labels import Empty, Labels
+from daskmiml.data.labels import Empty, Labels, names_its_labels
 from daskmiml.errors import InputError
 from daskmiml.metrics import average_precision
 from daskmiml.models import saving
@@ -36,9 +36,17 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
     def decision_function(self, X: Any) -> np.ndarray: ...
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The average precision of the rankings of the labelled bags."""
-        bags = input_bags(X)
-        return average_precision(bags.labels if y is None else y, self.decision_function(bags))
+        """The average precision of the rankings of the labelled bags.
+
+        Labels that have names are matched by name, and those that the model lacks rank last.
+        """
+        bags = labelled_bags(X, y, "negative")
+        truth, scores = bags.labels, self.decision_function(bags)
+        numbered = truth.names == list(map(str, range(len(truth.names))))
+        if (y is None or names_its_labels(y)) and not (numbered and truth.shape == scores.shape):
+            truth = truth.under(list(dict.fromkeys(self.label_names_ + truth.names)))
+            scores = np.pad(scores, ((0, 0), (0, truth.shape[1] - scores.shape[1])), constant_values=-np.inf)
+        return average_precision(truth, scores)
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> int:
         """Write a folder for `daskmiml.load`, and return its size in bytes. `overwrite` replaces only a model."""
@@ -86,7 +94,7 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
 
 
 def input_bags(X: Any) -> Bags:
-    """A data frame is read as a table, so that its ids and text never become features."""
+    """A data frame is read as a table, so that its ids and text never become features. No label is guessed."""
     if not hasattr(X, "columns"):
         return as_bags(X)
     from daskmiml.formats.reading import read

@@ -61,7 +61,7 @@ class AutoMIML(Ranker):
         self.walk = walk
         self.random_state = random_state
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         return " + ".join(f"{weight:.0%} {name}" for name, weight in self.members_.items())
 
     def _check_parameters(self) -> None:

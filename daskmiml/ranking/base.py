@@ -117,6 +117,10 @@ class Ranker(Model):
 
     def summary(self) -> str:
         """What the fit chose, in a line."""
+        check_is_fitted(self)
+        return self._summary()
+
+    def _summary(self) -> str:
         return "nothing: the method has fixed settings"
 
     def lazy_scores(self, X: Any) -> Array:

@@ -107,7 +107,7 @@ class MarkovMIML(Ranker):
         preset: dict[str, Any] = {"sigma": 0.2, "alpha": 0.95, "scaling": "unit", "label_weighting": 1.0}
         return cls(**{**preset, "walk": "paper", **overrides})
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         search = "exact search" if self._walker.linker.index is None else f"search recall {self.recall_:.3f}"
         weighting = f"label weighting {self.label_weighting_:g}, correction {self.correction_:g}"
         return f"{self.scaling_} scaling, σ {self.sigma_:.3g}, α {self.alpha_:g}, {weighting}, {search}"

@@ -21,7 +21,7 @@ def stratified_folds(labels: Any, n_folds: int = 10, random_state: Any = 0) -> l
     >>> [test.size for _, test in stratified_folds([[1, 0], [1, 0], [0, 1], [0, 1], [np.nan, np.nan]], 2)]
     [2, 2]
     """
-    labels = as_labels(labels, np.shape(labels)[0], empty="negative")
+    labels = as_labels(labels, labels.shape[0] if hasattr(labels, "shape") else len(labels), empty="negative")
     check_count("the number of folds", n_folds, 2)
     if n_folds > labels.labelled.sum():
         raise InputError(f"{n_folds} folds need as many labelled bags, but there are {labels.labelled.sum()}")

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from daskmiml.data.bags import Bags
-from daskmiml.data.labels import Empty, names_its_labels
+from daskmiml.data.labels import Empty, as_labels, names_its_labels
 from daskmiml.errors import InputError, check_between, check_choice, check_count
 from daskmiml.kernels.scaling import SCALINGS
 from daskmiml.models.base import Model, check_learnable, input_bags, labelled_bags
@@ -164,7 +164,7 @@ class MuPND(Model):
         bags = self._as_fitted(X)
         if y is not None:
             if label_names is None and not names_its_labels(y):
-                label_names = self._column_names(np.shape(y)[1] if np.ndim(y) == 2 else 1)
+                label_names = self._column_names(as_labels(y, len(bags), empty="negative").shape[1])
             bags = bags.with_labels(None).with_labels(y, label_names=label_names, empty=empty)
         return next(self.process_stream([bags]))
 

@@ -22,7 +22,7 @@ from daskmiml.formats.output import check_ranking_file, ranking_table, write_tab
 from daskmiml.formats.reading import read
 from daskmiml.models.saving import STATE, find_type
 from daskmiml.runtime.arrays import TEXT, Numbers
-from daskmiml.runtime.progress import current_listener
+from daskmiml.runtime.progress import current_listener, enter_stage
 from daskmiml.scoring.ordering import listed
 from daskmiml.storage.arrays import absolute
 from daskmiml.storage.files import check_exists
@@ -32,6 +32,7 @@ from daskmiml.stream.inputs import Taken, digest, in_batches, list_sources, stam
 from daskmiml.stream.model import BatchResult, MuPND
 
 CHECKPOINT_SECONDS = 2.0
+FOLLOWING = "Following the stream"
 
 
 @dataclass
@@ -150,9 +151,11 @@ class Run:
         elif not isinstance(bags.id_column, Numbers):
             bags = replace(bags, id_column=bags.ids)
         taken = checkpoint.taken.get(name, Taken())
+        enter_stage(FOLLOWING)
         batches, fed = tee(in_batches(bags, taken.n_bags, self.batch_size))
         for batch, result in zip(batches, checkpoint.model.process_stream(fed), strict=True):
             checkpoint.taken[name] = taken = Taken(taken.n_bags + len(batch), digest(batch, taken.digest))
+            enter_stage(FOLLOWING)  # again, since true labels start a stage of their own
             self._waiting.append(_table(result, self.top))
             self.tell(checkpoint.model, result)
             if listener:
