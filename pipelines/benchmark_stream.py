@@ -9,9 +9,9 @@ rows of the stream is new. Everything runs on threads.
 import multiprocessing
 import resource
 import time
-import timeit
 
 import numpy as np
+from measuring import best_seconds
 
 import daskmiml as dm
 from daskmiml.stream.detector import ForestSettings, fit_detector
@@ -26,10 +26,6 @@ def rows(n, seed, new_share=0.05):
     return (y @ TOPICS + rng.normal(size=(n, FEATURES))).astype(np.float32), y[:, :LABELS]
 
 
-def best_time(work):
-    return min(timeit.repeat(work, number=1, repeat=7))
-
-
 def forests():
     from sklearn.ensemble import IsolationForest
 
@@ -40,12 +36,11 @@ def forests():
         return fit_detector(x, scores, np.ones(len(x)), ForestSettings(100, 256, 0.05), 0)
 
     ours, peers = fit(), [IsolationForest(n_estimators=100, max_samples=256, n_jobs=jobs) for jobs in (1, -1)]
-    fitting = best_time(fit), min(best_time(lambda peer=peer: peer.fit(np.hstack([x, scores]))) for peer in peers)
-    scoring = (
-        best_time(lambda: ours.novelty(batch, batch_scores)),
-        min(best_time(lambda peer=peer: peer.score_samples(np.hstack([batch, batch_scores]))) for peer in peers),
-    )
-    for job, (mine, theirs) in {"fit": fitting, "score": scoring}.items():
+    fitting = [best_seconds(fit, repeats=7), *(best_seconds(peer.fit, np.c_[x, scores], repeats=7) for peer in peers)]
+    scoring = [best_seconds(ours.novelty, batch, batch_scores, repeats=7)]
+    scoring += [best_seconds(peer.score_samples, np.c_[batch, batch_scores], repeats=7) for peer in peers]
+    for job, (mine, *others) in {"fit": fitting, "score": scoring}.items():
+        theirs = min(others)
         print(f"forest {job}: {1000 * mine:.1f} ms, IsolationForest {1000 * theirs:.1f} ms: {theirs / mine:.1f}x")
 
 

@@ -57,3 +57,11 @@ def made_up_bags(n_bags, size, width, n_labels, n_labelled):
     y = np.zeros((n_bags, n_labels + 1), bool)
     np.put_along_axis(y, topics, True, axis=1)
     return dm.Bags.from_arrays(x, np.arange(n_bags + 1) * size, y[:, :-1], np.arange(n_bags) < n_labelled)
+
+
+def clustered_rows(clusters, width, seed):
+    """A row near each cluster's centre, with noise. As embeddings do, the rows fill only a few of their dimensions."""
+    fixed, rng = np.random.default_rng(0), np.random.default_rng(seed)
+    centres, axes = fixed.standard_normal((1000, 24), np.float32), fixed.standard_normal((24, width), np.float32)
+    spread = rng.standard_normal((len(clusters), 24), np.float32)
+    return (centres[clusters] + spread) @ axes + rng.standard_normal((len(clusters), width), np.float32)

@@ -84,7 +84,7 @@ def _summed_equations(bags: Bags, pools: Sequence[Pool], marks: list[Landmarks])
     ranges, blocks = embed(bags, pools, 8 * len(marks[0].partners), budget)
     shared = share(marks, 2)
     tasks = (task(_equations, x, constant(bags.labels.take(r)), shared) for r, x in zip(ranges, blocks, strict=True))
-    results = compute_in_order(tasks, len(blocks), FITTING)
+    results = compute_in_order(tasks, len(blocks), FITTING, per_thread=1)
     totals = [Equations(*map(np.array, first)) for first in next(results)]
     for parts in results:
         for total, part in zip(chain(*totals), chain(*parts), strict=True):

@@ -65,12 +65,14 @@ def keep(tasks: Sequence[Delayed], stage: str | None = None) -> list[Any]:
     return run_on(client, tasks, stage)
 
 
-def compute_in_order(tasks: Iterable[Delayed], total: int, stage: str | None = None) -> Iterator[Any]:
-    """Yield the results of `total` tasks, making and holding only a few of them at a time."""
+def compute_in_order(
+    tasks: Iterable[Delayed], total: int, stage: str | None = None, per_thread: int = 4
+) -> Iterator[Any]:
+    """Yield the results of `total` tasks, making and holding at most a few for each thread at a time."""
     client, listener, tasks = active_client(), current_listener(), iter(tasks)
     results: Iterator[Any]
     if client is None:
-        window = 4 * thread_count()
+        window = per_thread * thread_count()
         results = chain.from_iterable(map(compute, iter(lambda: list(islice(tasks, window)), [])))
     else:
         from daskmiml.runtime.cluster import stream_from
