@@ -8,6 +8,7 @@ TF-IDF, or with --model by a sentence-transformer (pip install sentence-transfor
 
 import argparse
 import csv
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -37,13 +38,14 @@ def embed(texts, model):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("documents", type=argparse.FileType(encoding="utf-8-sig"))
+    parser.add_argument("documents", type=Path)
     parser.add_argument("store")
     parser.add_argument("--model")
     arguments = parser.parse_args()
 
     csv.field_size_limit(2**30)
-    rows = [(d["id"], d["labels"], text) for d in csv.DictReader(arguments.documents) for text in passages(d["text"])]
+    with arguments.documents.open(encoding="utf-8-sig", newline="") as file:
+        rows = [(d["id"], d["labels"], text) for d in csv.DictReader(file) for text in passages(d["text"])]
     ids, labels, texts = map(list, zip(*rows, strict=True))
     table = pa.table({"bag_id": ids, "labels": labels, "text": texts, "embedding": list(embed(texts, arguments.model))})
     bags = dm.ingest(table, arguments.store, carry_columns=["text"])

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -188,7 +189,7 @@ def in_order_of(ids: Array, y: Any) -> Any:
 
 def names_its_labels(y: Any) -> bool:
     """Whether `y` is more than a bare matrix."""
-    return isinstance(y, Labels) or hasattr(y, "columns") or _holds_names(y)
+    return isinstance(y, Labels | str | Path) or hasattr(y, "columns") or _holds_names(y)
 
 
 def _holds_names(y: Any) -> bool:

@@ -45,7 +45,7 @@ def stamp(location: str) -> str:
 
 def in_batches(bags: Bags, first: int, size: int) -> Iterator[Bags]:
     """The bags from `first` on. A store is read many batches at a time, so that few chunks are read twice."""
-    step = size * max(STRETCH_BYTES * len(bags) // (size * total_bytes(bags.instances)), 1)
+    step = size * max(STRETCH_BYTES * len(bags) // (size * total_bytes(bags.instances) + 1), 1)
     for top in range(first, len(bags), step):
         stretch = bags[top : top + step]
         stretch = replace(stretch, instances=held_if_small(stretch.instances))
