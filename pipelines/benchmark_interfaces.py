@@ -2,8 +2,8 @@
 
     python pipelines/benchmark_interfaces.py [shapes] [first] [growth] [workers] [--features rank stream ...]
 
-Python is timed warm, on threads and on a running local cluster. A command is timed whole, less the import of its
-dependencies. A floor is the time of the BLAS products, or of Arrow's reading or writing, that a feature needs.
+Python is timed warm, on threads and on a running local cluster. A command is timed whole, imports included.
+A floor is the time of the BLAS products, or of Arrow's reading or writing, that a feature needs.
 """
 
 import argparse
@@ -119,23 +119,35 @@ def import_seconds():
     return min(python("-c", IMPORTS).seconds for _ in range(3))
 
 
+def in_each_shape(measure, features):
+    """Each shape has a folder. The first pass, over a small one, warms Python up."""
+    results = {}
+    for title in ["300 bags", *SHAPES]:
+        with chdir(title):
+            results |= {(title, name): afresh(measure, feature) for name, feature in features.items()}
+    return results
+
+
 def shapes(features):
-    imports, rows = import_seconds(), []
-    print(f"{'seconds':25} threads  cluster  command    floor   (imports {imports:.1f})")
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
-        for title, shape in {"warm-up": SHAPES["300 bags"], **SHAPES}.items():
+    for title, shape in SHAPES.items():
+        Path(title).mkdir()
+        with chdir(title):
             prepare(shape)
-            for name, feature in features.items():
-                threads = afresh(seconds, feature.in_python)
-                with Client(cluster):
-                    remote = afresh(seconds, feature.in_python)
-                whole, floor = afresh(command, *feature.as_command.split()).seconds - imports, feature.floor()
-                if title in SHAPES:
-                    line = f"{title:16} {name:8} {threads:7.2f} {remote:8.2f} {whole:8.2f} {floor:8.3f}"
-                    rows.append((max(threads, remote, whole) - floor, line))
-                    print(line, flush=True)
-    print("Farthest above their floors:", *(line for _, line in sorted(rows, reverse=True)[:5]), sep="\n")
+    imports = import_seconds()
+    threads = in_each_shape(lambda feature: seconds(feature.in_python), features)
+    commands = in_each_shape(lambda feature: command(*feature.as_command.split()).seconds, features)
+    floors = in_each_shape(lambda feature: feature.floor(), features)
+    # Last, since even an idle cluster takes time from the rest.
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster):
+        remote = in_each_shape(lambda feature: seconds(feature.in_python), features)
+
+    rows = {key: (threads[key], remote[key], commands[key], floors[key]) for key in floors}
+    worst = sorted(rows, key=lambda key: floors[key] - max(rows[key]))[:5]
+    for heading, keys in {f"seconds (imports {imports:.1f})": rows, "farthest above the floor": worst}.items():
+        print(f"{heading:25}  threads  cluster  command    floor")
+        for title, name in keys:
+            print(f"{title:16} {name:8}", *(f"{value:8.3f}" for value in rows[title, name]))
 
 
 def first(features):
@@ -152,7 +164,7 @@ def growth(features):
     costs = []
     for shape in GROWTH:
         prepare(shape)
-        costs.append({name: afresh(command, *feature.as_command.split()) for name, feature in features.items()})
+        costs.append({name: afresh(command, *f.as_command.split(), gauge=True) for name, f in features.items()})
     print(f"whole command, {GROWTH[0][0]:,} and {GROWTH[1][0]:,} bags")
     for name in features:
         small, large = (cost[name] for cost in costs)

@@ -47,7 +47,14 @@ def main():
             labels = write_corpus(n_bags, store := f"{folder}/store")
             for method in arguments.methods:
                 cost = command(
-                    "rank", store, "--out", out := f"{folder}/{method}.parquet", "--method", method, *CLUSTER
+                    "rank",
+                    store,
+                    "--out",
+                    out := f"{folder}/{method}.parquet",
+                    "--method",
+                    method,
+                    *CLUSTER,
+                    gauge=True,
                 )
                 top = pyarrow.parquet.read_table(out, columns=["bag_id", "label"], filters=[("rank", "=", 1)])
                 bags, said = (column.cast("int64").to_numpy() for column in top.columns)

@@ -14,7 +14,7 @@ import daskmiml as dm
 
 class Cost(NamedTuple):
     seconds: float
-    megabytes: float  # the peak of all its processes together
+    megabytes: float  # the peak of all its processes together, if it was gauged
     printed: str
 
 
@@ -28,16 +28,15 @@ def best_seconds(work, *arguments, repeats=3):
     return min(seconds(work, *arguments) for _ in range(repeats))
 
 
-def python(*words, **options):
-    """Run another interpreter, and watch it."""
+def python(*words, gauge=False, **options):
+    """Run another interpreter. To `gauge` its memory slows it a little."""
     started, peak = time.perf_counter(), 0
     with psutil.Popen([sys.executable, *map(str, words)], stdout=subprocess.PIPE, text=True, **options) as process:
-        while True:
+        while gauge and process.poll() is None:
             with suppress(psutil.Error):
                 peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
-            with suppress(subprocess.TimeoutExpired):
-                printed, _ = process.communicate(timeout=0.1)
-                break
+            time.sleep(0.1)
+        printed, _ = process.communicate()
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, words)
     return Cost(time.perf_counter() - started, peak / 1e6, printed)
