@@ -15,7 +15,7 @@ import daskmiml as dm
 
 K, CHECKED = 100, 1000
 EXACT = (60_000, 16), (50_000, 64), (30_000, 256), (20_000, 768)
-APPROXIMATE = (100_000, 64), (300_000, 256)
+APPROXIMATE = ((100_000, 64),)
 
 
 def rows(n, width):
@@ -53,7 +53,7 @@ def approximate(x):
     ours, cells = seconds(dm.nearest_neighbors, x, K, "approximate"), int(2 * np.sqrt(len(x)))
     peers = {
         "faiss IVF": peer(f"IVF{cells},Flat", "nprobe", range(1, cells)),
-        "faiss HNSW": peer("HNSW16", "efSearch", range(16, 2000, 8)),
+        "faiss HNSW": peer("HNSW32", "efSearch", np.geomspace(16, 1024, 31).round()),
     }
     return ours, peers, reached
 
