@@ -194,3 +194,9 @@ def test_a_file_larger_than_memory_is_sent_to_ingest(tmp_path, monkeypatch):
     with pytest.raises(dm.InputError, match=r"too large.*ingest"):
         dm.read(tmp_path / "a.csv")
     assert len(dm.ingest(tmp_path / "a.csv", tmp_path / "store")) == 3
+
+
+def test_an_exported_data_frame_keeps_its_bags(tmp_path):
+    frame = pd.DataFrame({"bag_id": [5, 5, 9], "x": [0.5, 1.5, 2.5]})
+    dm.export(frame, tmp_path / "a.parquet")
+    assert_same_bags(dm.read(tmp_path / "a.parquet"), dm.read(frame))

@@ -205,7 +205,7 @@ def _is_missing(row: Any) -> bool:
 
 
 def _names_in(row: Any) -> Iterable[str] | None:
-    """Text is read as a table's cell is."""
+    """Text is names between bars, and blank text is unlabelled."""
     if isinstance(row, str):
         return [name.strip() for name in row.split("|") if name.strip() not in ("", NO_LABEL)] if row.strip() else None
     if _is_missing(row):

@@ -6,7 +6,6 @@ Each row is cut into its id, its labels and the text of its numbers. Arrow then 
 import math
 import re
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,11 +23,8 @@ from daskmiml.runtime.arrays import TEXT
 WEIGHT = re.compile(r",\s*\{[^{},]*\}$")
 DENSE_VALUES = 2_000_000  # of sparse rows, expanded at a time
 
-
-class Row(NamedTuple):
-    cells: list[str]
-    numbers: list[str]  # each instance's features, as text between commas
-    instances: list[list[str]]  # each instance's cells, unless it has only features
+# A row's cells; each instance's features, as text between commas; and each one's cells, unless it has only features.
+Row = tuple[list[str], list[str], list[list[str]]]
 
 
 def read(path: str, collector: Collector) -> Bags:
@@ -61,28 +57,30 @@ class Parser:
         self.margins = (first, len(roles.of_instances) - end) if is_run else None
 
     def parse(self, lines: list[tuple[int, str]], first_row: int) -> Batch:
-        roles, rows, codes = self.roles, list[Row](), []
+        """Cells are dropped line by line, since holding a whole batch's is slower."""
+        roles, numbers, instances = self.roles, list[str](), list[list[str]]()
+        sizes, ids, codes = [], [], []
         places: dict[tuple[str, ...], int] = {}
         tags: list[Tag | None] = []
-        for number, line in lines:
+        for row, (number, line) in enumerate(lines, first_row):
             try:
-                rows.append(self._cut(line))
-                said = tuple(rows[-1].cells[place] for place in roles.labels)
+                cells, own_numbers, own_instances = self._cut(line)
+                said = tuple(cells[place] for place in roles.labels)
                 if places.setdefault(said, len(places)) == len(tags):
                     tags.append(self._tag(said))
             except InputError as error:
                 raise InputError(f"line {number} {error}") from None
+            numbers += own_numbers
+            instances += own_instances if roles.extras else []
+            sizes.append(len(own_numbers))
+            ids.append(str(row) if roles.id is None else tidy(unquote(cells[roles.id].strip())))
             codes.append(places[said])
 
-        owners = np.repeat(np.arange(len(rows)), [len(row.numbers) for row in rows])
+        owners = np.repeat(np.arange(len(lines)), sizes)
         line_numbers = np.array([number for number, _ in lines])[owners]
-        values = _to_matrix([text for row in rows for text in row.numbers], self.feature_names, line_numbers)
-        bags = None
-        if roles.id is not None:
-            bags = owners, [tidy(unquote(row.cells[roles.id].strip())) for row in rows]
-        elif roles.bag is not None:
-            bags = owners, [str(first_row + place) for place in range(len(rows))]
-        return Batch(values, bags, (np.array(codes)[owners], tags), self._extras(rows), line_numbers)
+        values = _to_matrix(numbers, self.feature_names, line_numbers)
+        bags = None if roles.id is None and roles.bag is None else (owners, ids)
+        return Batch(values, bags, (np.array(codes)[owners], tags), self._extras(instances), line_numbers)
 
     def _cut(self, line: str) -> Row:
         roles, line = self.roles, WEIGHT.sub("", line) if line.endswith("}") else line
@@ -90,10 +88,10 @@ class Parser:
             _check_count(line.count(",") + 1, len(roles.attributes))
             *before, rest = line.split(",", self.margins[0])
             numbers, *after = rest.rsplit(",", self.margins[1])
-            return Row([*before, *[""] * len(roles.features), *after], [numbers], [])
+            return [*before, *[""] * len(roles.features), *after], [numbers], []
         cells = self._expand(line) if line.startswith("{") else split_cells(line)
         _check_count(len(cells), len(roles.attributes))
-        return Row(cells, [self._numbers(cells)], [cells]) if roles.bag is None else self._cut_bag(cells, roles.bag)
+        return (cells, [self._numbers(cells)], [cells]) if roles.bag is None else self._cut_bag(cells, roles.bag)
 
     def _cut_bag(self, cells: list[str], place: int) -> Row:
         text = cells[place]
@@ -106,7 +104,7 @@ class Parser:
         instances = [] if only_numbers else list(map(split_cells, lines))
         for count in [line.count(",") + 1 for line in lines] if only_numbers else map(len, instances):
             _check_count(count, len(self.roles.of_instances))
-        return Row(cells, lines if only_numbers else list(map(self._numbers, instances)), instances)
+        return cells, lines if only_numbers else list(map(self._numbers, instances)), instances
 
     def _tag(self, cells: tuple[str, ...]) -> Tag | None:
         words = [unquote(cell.strip()) for cell in cells]
@@ -119,10 +117,10 @@ class Parser:
         answers = list(zip(self.label_names, (ANSWERS[word.lower()] for word in words), strict=True))
         return Tag(frozenset(n for n, a in answers if a > 0), frozenset(n for n, a in answers if math.isnan(a)))
 
-    def _extras(self, rows: list[Row]) -> dict[str, np.ndarray]:
+    def _extras(self, instances: list[list[str]]) -> dict[str, np.ndarray]:
         extras = {}
         for name, place in self.roles.extras.items():
-            extras[name] = np.array([unquote(cells[place]) for row in rows for cells in row.instances], TEXT)
+            extras[name] = np.array([unquote(cells[place]) for cells in instances], TEXT)
             if name == "instance_ids" and self.roles.of_instances[place].kind == "numeric":
                 with suppress(ValueError, OverflowError):
                     extras[name] = extras[name].astype(np.int64)

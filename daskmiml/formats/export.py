@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from daskmiml.data.bags import Bags, as_bags
+from daskmiml.data.bags import Bags
 from daskmiml.errors import InputError
 from daskmiml.formats.arff_roles import CARRIED
 from daskmiml.formats.arff_syntax import quote
 from daskmiml.formats.frames import OPTIONS_KEY
 from daskmiml.formats.output import write_tables
+from daskmiml.formats.reading import read
 from daskmiml.kernels.offsets import bag_numbers
 from daskmiml.runtime.arrays import Numbers, row_bytes
 from daskmiml.runtime.blocks import between, cut_whole_bags
@@ -26,7 +27,8 @@ PART_BYTES = 8_000_000
 
 def export(bags: Any, path: str | Path, *, overwrite: bool = False) -> None:
     """Write a .parquet or .arff file, a block at a time. `overwrite` replaces only an earlier export."""
-    bags, suffix = as_bags(bags), Path(path).suffix.lower()
+    bags = bags if isinstance(bags, Bags) else read(bags)
+    suffix = Path(path).suffix.lower()
     if suffix not in (".parquet", ".arff"):
         raise InputError(f"{path} must end in .parquet or .arff")
     check_file(path, "export", _is_export, overwrite=overwrite)
