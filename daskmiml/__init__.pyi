@@ -7,6 +7,7 @@ from .errors import InputError as InputError
 from .errors import StoreError as StoreError
 from .evaluation.cross_validation import compare as compare
 from .evaluation.cross_validation import evaluate as evaluate
+from .formats.annotating import annotate as annotate
 from .formats.export import export as export
 from .formats.reading import ingest as ingest
 from .formats.reading import read as read

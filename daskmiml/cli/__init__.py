@@ -10,7 +10,7 @@ from typing import NoReturn
 import click
 
 from daskmiml import __version__
-from daskmiml.cli import data, demo, evaluation, ranking, stream
+from daskmiml.cli import annotation, data, demo, evaluation, ranking, stream
 from daskmiml.errors import DaskMIMLError
 
 
@@ -23,6 +23,8 @@ def commands() -> None:
 for command in (
     demo.demo,
     data.ingest,
+    annotation.annotate,
+    annotation.history,
     data.export,
     data.info,
     ranking.rank,

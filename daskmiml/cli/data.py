@@ -7,7 +7,9 @@ import click
 import daskmiml as dm
 from daskmiml.cli import options
 from daskmiml.cli.console import print_json, print_table, say
+from daskmiml.errors import some
 
+LISTED_COLUMNS = 6
 LISTED_LABELS = 20
 
 
@@ -57,11 +59,16 @@ def info(data: str, as_json: bool, reading: dict[str, Any]) -> None:
         "labels": len(counts),
     }
     if as_json:
-        names = {"feature_names": bags.feature_names, "notes": bags.notes}
+        names = {"feature_names": bags.feature_names, "schema": bags.schema, "notes": bags.notes}
         print_json({**facts, "bag_size": sizes, "label_counts": counts, **names})
         return
     bag_size = f"{sizes['min']:,} to {sizes['max']:,}, mean {sizes['mean']:.1f}"
     print_table([*((name, f"{count:,}") for name, count in facts.items()), ("bag size", bag_size)])
+    if bags.schema:
+        say()
+        print_table(
+            [("role", "columns"), *((role, some(names, LISTED_COLUMNS)) for role, names in bags.schema.items())]
+        )
     if counts:
         commonest = sorted(counts, key=counts.__getitem__, reverse=True)[:LISTED_LABELS]
         say()

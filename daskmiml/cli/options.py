@@ -2,10 +2,8 @@
 
 import functools
 import logging
-import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import click
@@ -51,33 +49,51 @@ def _names(name: str, help: str) -> Callable[[Command], Command]:
     return click.option(name, metavar="A,B*", callback=split, help=help)
 
 
-reads_data = gathered(
-    "reading",
-    click.option("--labels", metavar="FILE", help="Take the labels from this table, joined on the bag id."),
+def _no_header(_context: Any, _parameter: Any, given: bool) -> bool | None:
+    return False if given else None
+
+
+_OF_LABEL_FILES = (
     click.option("--empty", type=click.Choice(["unlabelled", "negative"]), help="What a bag with all labels 0 is."),
     click.option("--bag-column", metavar="NAME", help="The column of bag ids."),
     click.option("--labels-column", metavar="NAME", help="The column of label names."),
     _names("--label-columns", "The 0/1 columns that are labels."),
-    _names("--feature-columns", "The columns that are features."),
     _names("--ignore-columns", "Columns to leave out."),
+    click.option("--label-separator", metavar="TEXT", help="Between label names, if not |."),
+    click.option("--blank", type=click.Choice(["unknown", "negative"]), help="What a blank in a 0/1 column is."),
+    click.option(
+        "--minus-one", type=click.Choice(["unknown", "negative", "positive", "class"]), help="What a label of -1 is."
+    ),
+    click.option("--no-header", "header", is_flag=True, callback=_no_header, help="Call the columns 0, 1, 2..."),
+    click.option("--delimiter", metavar="CHARACTER", help="Between cells, if not a comma, semicolon or tab."),
+    click.option("--encoding", metavar="NAME", help="If not UTF-8, such as cp1252 or utf-16."),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook that has several."),
+)
+reads_labels = gathered("reading", *_OF_LABEL_FILES)
+reads_data = gathered(
+    "reading",
+    click.option("--labels", metavar="FILE", help="Take the labels from this table, joined on the bag id."),
+    *_OF_LABEL_FILES,
+    _names("--feature-columns", "The columns that are features."),
     click.option("--instance-id-column", metavar="NAME", help="The column of instance ids."),
     _names("--carry-columns", "Columns to keep as text, for explanations."),
-    click.option("--label-separator", metavar="TEXT", help="Between label names, if not |."),
-    click.option("--delimiter", metavar="CHARACTER", help="Between cells, if not a comma, semicolon or tab."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
-    click.option("--encoding", metavar="NAME", help="If not UTF-8, such as cp1252 or utf-16."),
     click.option("--fill", type=float, help="The number to put for missing feature values."),
     click.option("--label-xml", metavar="FILE", help="An ARFF file's label list, if it isn't beside it."),
 )
 
 
-def read_data(path: str, reading: dict[str, Any], *, aloud: bool = True) -> "dm.Bags":
-    """`daskmiml.read`, with its notes printed."""
-    from daskmiml.formats.options import LEFT_OUT
+def read_data(path: str, reading: dict[str, Any], *, aloud: bool = True, model: Any = None) -> "dm.Bags":
+    """`daskmiml.read`, with its notes printed. Data for a fitted `model` has its features, and needs no labels."""
+    from daskmiml.formats.options import LABEL_CELLS, ReadOptions, Request
+    from daskmiml.formats.reading import read_source
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", LEFT_OUT)
-        bags = dm.read(path, **reading)
+    if model is None:
+        request = Request(ReadOptions.checked(reading))
+    else:
+        options = ReadOptions.checked({**reading, "empty": reading["empty"] or "unlabelled"})
+        request = Request(options, known_features=model.feature_names_ or (), optional=LABEL_CELLS)
+    bags = read_source(path, request)
     for note in bags.notes if aloud else ():
         say(note)
     return bags
@@ -121,15 +137,15 @@ def uses_scratch(command: Command) -> Command:
     @click.option("--cache", metavar="DIR", help="Keep the neighbour graph there, for later runs with other labels.")
     @functools.wraps(command)
     def run(scratch: str | None, cache: str | None, **others: Any) -> None:
-        from daskmiml.storage.arrays import absolute
-        from daskmiml.storage.scratch import Scratch, digest, using
+        from daskmiml.storage.digests import digest
+        from daskmiml.storage.paths import locate
+        from daskmiml.storage.scratch import Scratch, using
 
         out = others.get("listing", others).get("out")
-        output = absolute(out or f"{Path(others['data']).name}.evaluation")
-        beside, _, name = output.rpartition("/")
-        place = f"{scratch}/daskmiml-{digest(output)}" if scratch else f"{beside}/.{name}.scratch"
-        with using(Scratch(place, cache, always=scratch is not None)) as space:
+        output = locate(out or f"{locate(others['data']).name}.evaluation")
+        beside = output.parent / f".{output.name}.scratch"
+        place = locate(scratch) / f"daskmiml-{digest(str(output))}" if scratch else beside
+        with using(Scratch(place, cache, always=scratch is not None)):
             command(**others)
-        space.remove_now()
 
     return run

@@ -14,6 +14,7 @@ from daskmiml.errors import InputError, counted
 if TYPE_CHECKING:
     from daskmiml.data.bags import Bags
     from daskmiml.ranking.base import Ranker
+    from daskmiml.ranking.listing import Listing
     from daskmiml.runtime.arrays import Array
 
 METHODS: dict[str, Callable[..., "Ranker"]] = {
@@ -62,13 +63,15 @@ def rank(
     search: dict[str, Any], reading: dict[str, Any],
 ) -> None:  # fmt: skip
     """Rank the labels of every unlabelled bag in DATA."""
-    _check_outputs(listing["out"], save_model, overwrite)
+    ranking = _checked_listing(listing, overwrite)
+    if save_model:
+        _check_model_folder(save_model, overwrite)
     bags = options.read_data(data, reading)
     (rows,) = (~bags.labelled).nonzero()
     if len(rows) == 0:
         raise InputError(f"every bag in {data} is labelled, so there is none to rank; `evaluate` measures a model")
     model = _fit(bags, method, seed, search)
-    _list(model, bags[rows], model.lazy_fitted_scores(rows), lambda: f"{bags.digest()} {model!r}", listing)
+    _list(model, bags[rows], model.lazy_fitted_scores(rows), lambda: f"{bags.digest()} {model!r}", ranking)
     if save_model:
         _save(model, save_model, overwrite)
 
@@ -87,7 +90,7 @@ def fit(
     data: str, out: str, method: str, seed: int, overwrite: bool, search: dict[str, Any], reading: dict[str, Any]
 ) -> None:
     """Fit a model on DATA and save it."""
-    _check_outputs(None, out, overwrite)
+    _check_model_folder(out, overwrite)
     _save(_fit(options.read_data(data, reading), method, seed, search), out, overwrite)
 
 
@@ -101,39 +104,47 @@ def fit(
 @options.uses_scratch
 def predict(model: str, data: str, listing: dict[str, Any], overwrite: bool, reading: dict[str, Any]) -> None:
     """Rank the labels of every bag in DATA with a saved MODEL."""
-    from daskmiml.storage.arrays import absolute
-    from daskmiml.storage.folders import read_record
+    from daskmiml.storage.paths import locate
+    from daskmiml.storage.records import read_record
 
-    _check_outputs(listing["out"], None, overwrite)
+    ranking = _checked_listing(listing, overwrite)
     loaded = dm.load(model)
-    bags = options.read_data(data, {**reading, "empty": reading["empty"] or "unlabelled"})  # its labels aren't used
     if not hasattr(loaded, "lazy_scores"):
         raise InputError(f"{model} is a stream model; `daskmiml stream` runs those")
-    _list(loaded, bags, loaded.lazy_scores(bags), lambda: f"{bags.digest()} {read_record(absolute(model))}", listing)
+    bags = options.read_data(data, reading, model=loaded)
+    _list(loaded, bags, loaded.lazy_scores(bags), lambda: f"{bags.digest()} {read_record(locate(model))}", ranking)
 
 
-def _check_outputs(ranking: str | None, model: str | None, overwrite: bool) -> None:
-    from daskmiml.formats.output import check_ranking_file
+def _checked_listing(given: dict[str, Any], overwrite: bool) -> "Listing":
+    from daskmiml.formats.output import ranking_output
+    from daskmiml.ranking.listing import Listing
+
+    output = ranking_output(given["out"], overwrite=overwrite)
+    output.check()
+    return Listing(**{**given, "out": output})
+
+
+def _check_model_folder(path: str, overwrite: bool) -> None:
     from daskmiml.storage.folders import check_destination
 
-    if ranking:
-        check_ranking_file(ranking, overwrite=overwrite)
-    if model:
-        check_destination(model, "model", overwrite=overwrite)
+    check_destination(path, "model", overwrite=overwrite)
 
 
 def _fit(bags: "Bags", method: str, seed: int, search: dict[str, Any]) -> "Ranker":
-    model = METHODS[method](seed, **search).fit(bags)
+    from daskmiml.data.corpus import Corpus
+
+    # The model ends with the command, so it needs no copy of the bags or of its scratch files.
+    model = METHODS[method](seed, **search).fit_corpus(Corpus(bags), bags.labels)
     say(f"Fitted on {bags.summary()}")
     say(f"Chose {model.summary()}")
     return model
 
 
-def _list(model: "Ranker", bags: "Bags", scores: "Array", job: Callable[[], str], listing: dict[str, Any]) -> None:
-    from daskmiml.ranking.listing import Listing, write_ranking
+def _list(model: "Ranker", bags: "Bags", scores: "Array", job: Callable[[], str], listing: "Listing") -> None:
+    from daskmiml.ranking.listing import write_ranking
 
-    write_ranking(model, bags, scores, Listing(**listing), job)
-    say(f"Ranked the labels of {counted(len(bags), 'bag')} into {listing['out']}")
+    write_ranking(model, bags, scores, listing, job)
+    say(f"Ranked the labels of {counted(len(bags), 'bag')} into {listing.out.path}")
 
 
 def _save(model: "Ranker", path: str, overwrite: bool) -> None:

@@ -24,34 +24,47 @@ if TYPE_CHECKING:
 @options.top
 @options.report
 @options.seed
+@options.overwrite("ranking or report that this stream didn't write")
 @options.reads_data
 @options.runs_on_dask
 def stream(
     train: str, source: str, state: str, out: str, preset: str, batch_size: int, ignore_labels: bool, top: int,
-    report: str | None, seed: int, reading: dict[str, Any],
+    report: str | None, seed: int, overwrite: bool, reading: dict[str, Any],
 ) -> None:  # fmt: skip
     """Label INPUT with a model of TRAIN, and discover the labels that it lacks.
 
     INPUT is a file, a store or a folder of batch files. Run the command again to take only what is new.
     """
-    from daskmiml.evaluation.page import check_report, write_report
-    from daskmiml.evaluation.stream_report import stream_novelty, stream_sections
-    from daskmiml.stream.run import Run
+    from daskmiml.evaluation.page import report_output
+    from daskmiml.stream.run import Report, Run
 
-    if report:  # like the output, it covers the whole stream, so each run renews it
-        check_report(report, overwrite=True)
+    page = Report(report_output(report, overwrite=overwrite), _render_report) if report else None
     make = dm.MuPND if preset == "default" else getattr(dm.MuPND, preset)
-    run = Run(state, out, batch_size, top, not ignore_labels, reading, tell)
-    model, n_taken, passed_over = run.follow(make(random_state=seed), train, source)
-    if passed_over:
-        say(f"Passed over {some(passed_over)}: not of a known format")
+    run = Run(
+        state=state,
+        out=out,
+        batch_size=batch_size,
+        top=top,
+        use_labels=not ignore_labels,
+        reading=reading,
+        tell=tell,
+        say=say,
+        overwrite=overwrite,
+        report=page,
+    )
+    model, n_taken = run.follow(make(random_state=seed), train, source)
     found = counted(len(model.discoveries_), "discovered label")
     say(f"Took {counted(n_taken, 'new bag')}; the stream has {model.n_seen_:,}, and {found}")
     if model.n_seen_:
         say(f"The results are in {out}")
-    if report:
-        sections = stream_sections(*stream_novelty(run.tables()), model.discoveries_)
-        write_report(report, f"A stream of {counted(model.n_seen_, 'bag')}", sections, overwrite=True)
+
+
+def _render_report(model: "MuPND", tables: Any) -> bytes:
+    from daskmiml.evaluation.page import render
+    from daskmiml.evaluation.stream_report import stream_novelty, stream_sections
+
+    sections = stream_sections(*stream_novelty(tables), model.discoveries_)
+    return render(f"A stream of {counted(model.n_seen_, 'bag')}", sections)
 
 
 def tell(model: "MuPND", result: "BatchResult") -> None:

@@ -3,19 +3,21 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 import daskmiml
+from daskmiml.data.features import folded
 from daskmiml.data.instances import as_instances, first_unusable
-from daskmiml.data.labels import Empty, Labels, as_labels, in_order_of, names_its_labels, unique_names
+from daskmiml.data.label_index import in_order_of
+from daskmiml.data.labels import Empty, Labels, as_labels, names_its_labels, unique_names
 from daskmiml.errors import InputError, counted
 from daskmiml.kernels.offsets import offsets_of, places_in_bags
 from daskmiml.runtime.arrays import TEXT, Array, Numbers, Spans, picked_rows, subset
-from daskmiml.storage.scratch import digest, identity
+from daskmiml.storage.digests import array_digest, digest
+from daskmiml.storage.paths import PathLike, is_path
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,6 +41,7 @@ class Bags:
     feature_names: list[str] | None = None
     carried: dict[str, Array] = field(default_factory=dict)  # text beside each instance, for explanations
     notes: list[str] = field(default_factory=list)  # what the reader assumed or left out
+    schema: dict[str, list[str]] = field(default_factory=dict)  # for each role, the source's columns that had it
 
     @classmethod
     def from_arrays(
@@ -177,17 +180,20 @@ class Bags:
         return f"{bags} ({self.labelled.sum():,} labelled), {instances}, {features} and {labels}"
 
     def digest(self) -> str:
-        """Changes whenever the instances, their bags or the labels do."""
-        return digest(identity(self.instances), self.offsets, self.labels.digest())
+        """Changes whenever the instances, their bags, the features' names or the labels do."""
+        return digest(array_digest(self.instances), self.feature_names, self.offsets, self.labels.digest())
 
     def with_labels(
         self, labels: Any, labelled: Any = None, label_names: Sequence[str] | None = None, *, empty: Empty = None
     ) -> "Bags":
         """The same instances with other labels. A bare matrix of the same width keeps the label names.
 
-        Besides the forms of `from_arrays`, `labels` may be a label file, or a data frame with a bag_id column.
+        Besides the forms of `from_arrays`, `labels` may be a label file, or a data frame with a column
+        called bag_id or id.
         """
-        if isinstance(labels, str | Path) or "bag_id" in getattr(labels, "columns", ()):
+        if is_path(labels) or _has_id_column(labels):
+            if labelled is not None or label_names is not None:
+                raise InputError("a label file says itself which bags and labels it has; give neither of those")
             return daskmiml.read(self, labels=labels, empty=empty)  # the one call to a higher layer
         same_width = getattr(labels, "shape", ())[1:] == self.labels.shape[1:]
         if label_names is None and same_width and not names_its_labels(labels):
@@ -195,7 +201,7 @@ class Bags:
         labels = in_order_of(self.id_column, labels)
         return replace(self, labels=as_labels(labels, len(self), labelled, label_names, empty))
 
-    def to_zarr(self, path: str | Path, *, overwrite: bool = False) -> "Bags":
+    def to_zarr(self, path: PathLike, *, overwrite: bool = False) -> "Bags":
         """Write a store, and return it opened. `overwrite` replaces a store, and never anything else."""
         from daskmiml.data.store import write_store
 
@@ -206,7 +212,7 @@ def as_bags(x: Any) -> Bags:
     """Bags, a list of 2-D arrays, a 3-D array, or a 2-D array whose rows are bags of one."""
     if isinstance(x, Bags):
         return x
-    if isinstance(x, str | Path):
+    if is_path(x):
         raise InputError(f"expected bags, got the path {str(x)!r}; open it with daskmiml.read")
     if getattr(x, "ndim", None) == 3:
         n_bags, size, width = x.shape
@@ -218,6 +224,11 @@ def as_bags(x: Any) -> Bags:
     names = list(x.columns) if hasattr(x, "columns") else None
     instances = as_instances(x)
     return Bags.from_arrays(instances, np.arange(len(instances) + 1), feature_names=names)
+
+
+def _has_id_column(labels: Any) -> bool:
+    """Whether a data frame is a label sheet, and not a bare matrix."""
+    return any(folded(str(name)) in ("bag_id", "id") for name in getattr(labels, "columns", ()))
 
 
 def _is_row(item: Any) -> bool:

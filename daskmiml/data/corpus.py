@@ -8,8 +8,8 @@ import numpy as np
 from daskmiml.data.bags import Bags
 from daskmiml.kernels.scaling import Scaling, fit_scaling
 from daskmiml.runtime.arrays import Array
-from daskmiml.storage.scratch import current_scratch, digest
-from daskmiml.storage.scratch import identity as array_identity
+from daskmiml.storage.digests import array_digest, digest
+from daskmiml.storage.scratch import current_scratch
 
 SAMPLE_ROWS = 8192
 SAMPLE_VALUES = 4_000_000
@@ -34,7 +34,7 @@ class Corpus:
 
 def identity(corpus: Corpus) -> str:
     """Names the instances and their bags, on disk."""
-    return digest(array_identity(corpus.bags.instances), corpus.bags.offsets)
+    return digest(array_digest(corpus.bags.instances), corpus.bags.offsets)
 
 
 def sample_rows(instances: Array) -> np.ndarray:

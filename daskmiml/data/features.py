@@ -25,8 +25,11 @@ def match_features(instances: Array, names: list[str] | None, n_expected: int, e
             faults = [f"{fault} {some(columns)}" for fault, columns in found.items() if columns]
             raise InputError(f"the features aren't the expected ones: the input {' and '.join(faults)}")
         place = {name: column for column, name in enumerate(names)}
-        order = np.array([place[name] for name in expected])
-        return instances[:, order] if isinstance(instances, np.ndarray) else Mapped(instances, np.take, order, 1)
+        return picked_features(instances, np.array([place[name] for name in expected]))
     if instances.shape[1] != n_expected:
         raise InputError(f"the input has {instances.shape[1]} features, but {n_expected} are expected")
     return instances
+
+
+def picked_features(instances: Array, places: np.ndarray) -> Array:
+    return instances[:, places] if isinstance(instances, np.ndarray) else Mapped(instances, np.take, places, 1)

@@ -9,10 +9,8 @@ from dask.delayed import Delayed
 
 from daskmiml.errors import InputError
 from daskmiml.kernels.scaling import LARGEST
-from daskmiml.runtime.arrays import SMALL_BYTES, Array, Blocked, LazyArray, Rows, row_numbers
+from daskmiml.runtime.arrays import Array, Blocked, LazyArray, Rows, row_numbers
 from daskmiml.runtime.tasks import constant, task
-
-WATCHED_ROWS = 256
 
 
 def as_instances(x: Any) -> Array:
@@ -42,16 +40,10 @@ def as_instances(x: Any) -> Array:
     return x
 
 
-def detached(instances: Array) -> Array:
-    """Instances for a model to keep, which their owner may go on to change."""
-    if not isinstance(instances, np.ndarray):
-        return instances
-    return instances.copy() if instances.nbytes <= SMALL_BYTES else Borrowed(instances)
-
-
 def first_unusable(x: np.ndarray) -> tuple[int, int, str] | None:
     """The row and feature of the first value that is NaN, infinite or too large, and what is wrong with it."""
-    if x.dtype.kind != "f" or x.size == 0 or (float(x.min()) >= -LARGEST and float(x.max()) <= LARGEST):
+    can_be_unusable = x.dtype.kind == "f" or x.dtype.itemsize >= 8
+    if not can_be_unusable or x.size == 0 or (float(x.min()) >= -LARGEST and float(x.max()) <= LARGEST):
         return None
     row, feature = np.unravel_index(np.argmin(np.abs(x) <= np.float64(LARGEST)), x.shape)
     value = x[row, feature]
@@ -65,23 +57,6 @@ class Checked(LazyArray):
 
     def block(self, rows: Rows) -> Delayed:
         return task(_check, self.source.block(rows), constant(rows))
-
-
-class Borrowed(LazyArray):
-    """A caller's array that is too large to copy. Each use checks that rows from all over it are as they were."""
-
-    def __init__(self, array: np.ndarray) -> None:
-        self.array, self.shape, self.dtype = array, array.shape, array.dtype
-        self._watched = slice(None, None, len(array) // WATCHED_ROWS + 1)
-        self._before = array[self._watched].copy()
-
-    def block(self, rows: Rows) -> Delayed:
-        return constant(self.fetch(rows))
-
-    def fetch(self, rows: Rows) -> np.ndarray:
-        if not np.array_equal(self.array[self._watched], self._before):
-            raise InputError("the array that the model was fitted on has changed since; fit it on a copy, or a store")
-        return self.array[rows]
 
 
 class SparseRows(LazyArray):

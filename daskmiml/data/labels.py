@@ -1,20 +1,20 @@
 """Which bags have which labels, held sparse. Unlabelled is not negative."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
 
+from daskmiml.data.label_cells import is_missing, parse_cell
 from daskmiml.errors import InputError
-from daskmiml.runtime.arrays import Array, Numbers, index_by_rows
-from daskmiml.storage.scratch import digest
+from daskmiml.runtime.arrays import index_by_rows
+from daskmiml.storage.digests import digest
+from daskmiml.storage.paths import is_path
 
 Empty = Literal["unlabelled", "negative"] | None
-NO_LABEL = "(none)"  # as text, a bag that is known to have no label
 DENSE_CELLS = 4_000_000  # of a dense label matrix, converted at a time
 
 
@@ -26,6 +26,7 @@ class Labels:
     unknown: sp.csr_array  # single unknown cells of labelled bags
     labelled: np.ndarray
     names: list[str]
+    listed: bool = False  # given as each bag's names, and not as columns: a labelled bag then has no other label
 
     ndim = 2
     dtype = np.dtype(np.float32)
@@ -33,12 +34,12 @@ class Labels:
     @classmethod
     def none(cls, n_bags: int) -> "Labels":
         nothing = sp.csr_array((n_bags, 0), dtype=bool)
-        return cls(nothing, nothing, np.zeros(n_bags, bool), [])
+        return cls(nothing, nothing, np.zeros(n_bags, bool), [], listed=True)
 
     @classmethod
     def from_names(cls, rows: Sequence[Iterable[str] | None], names: Sequence[str] | None = None) -> "Labels":
         """From each bag's label names; None is an unlabelled bag."""
-        sets = [set() if row is None else set(map(str, row)) for row in rows]
+        sets = [set() if row is None else {str(name) for name in row if not is_missing(name)} for row in rows]
         used = set().union(*sets)
         names = sorted(used) if names is None else unique_names(names, len(names))
         if strangers := used - set(names):
@@ -47,7 +48,7 @@ class Labels:
         columns = np.array([j for row in sets for j in sorted(map(column.__getitem__, row))], np.int64)
         positive = from_columns(np.cumsum([0, *map(len, sets)]), columns, len(names))
         labelled = np.array([row is not None for row in rows], bool)
-        return cls(positive, sp.csr_array(positive.shape, dtype=bool), labelled, names)
+        return cls(positive, sp.csr_array(positive.shape, dtype=bool), labelled, names, listed=True)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -72,11 +73,11 @@ class Labels:
         return f"<{self.shape[1]} labels on {self.labelled.sum()} of {len(self)} bags>"
 
     def take(self, rows: np.ndarray | slice) -> "Labels":
-        return Labels(self.positive[rows], self.unknown[rows], self.labelled[rows], self.names)
+        return replace(self, positive=self.positive[rows], unknown=self.unknown[rows], labelled=self.labelled[rows])
 
     def take_columns(self, columns: slice | np.ndarray) -> "Labels":
         names = np.array(self.names, object)[columns].tolist()
-        return Labels(self.positive[:, columns], self.unknown[:, columns], self.labelled, names)
+        return Labels(self.positive[:, columns], self.unknown[:, columns], self.labelled, names, self.listed)
 
     def under(self, names: list[str]) -> "Labels":
         """With these columns, which must include its own. A labelled bag lacks the others."""
@@ -86,13 +87,14 @@ class Labels:
             from_columns(cells.indptr.copy(), places[cells.indices], len(names)).sorted_indices()
             for cells in (self.positive, self.unknown)
         )
-        return Labels(positive, unknown, self.labelled, names)
+        return Labels(positive, unknown, self.labelled, names, self.listed)
 
     def hiding(self, rows: np.ndarray) -> "Labels":
         """The same, with these bags unlabelled."""
         labelled = self.labelled.copy()
         labelled[rows] = False
-        return Labels(_only(self.positive, labelled), _only(self.unknown, labelled), labelled, self.names)
+        positive = in_rows(self.positive, labelled)
+        return replace(self, positive=positive, unknown=in_rows(self.unknown, labelled), labelled=labelled)
 
     def digest(self) -> str:
         cells = (part.astype(np.int64) for m in (self.positive, self.unknown) for part in (m.indptr, m.indices))
@@ -156,7 +158,7 @@ def as_labels(
     if isinstance(y, Labels):
         labels = y if names is None else replace(y, names=unique_names(names, y.shape[1]))
     elif _holds_names(y):
-        labels = Labels.from_names(list(map(_names_in, y)), names)
+        labels = Labels.from_names([parse_cell(cell) for cell in y], names)
         ambiguous = True
     else:
         labels, signed = _from_matrix(y, list(y.columns) if names is None and hasattr(y, "columns") else names)
@@ -179,38 +181,16 @@ def as_labels(
     return labels
 
 
-def in_order_of(ids: Array, y: Any) -> Any:
-    """pandas labels whose index is these ids, as after a `groupby`, go by id. All others go by position."""
-    if not hasattr(y, "iloc") or isinstance(ids, Numbers) or (y.index.name is None and y.index.dtype.kind in "iu"):
-        return y
-    place, wanted = {str(key): row for row, key in enumerate(y.index)}, list(map(str, ids))
-    return y.iloc[[place[key] for key in wanted]] if len(y) == len(wanted) and place.keys() == set(wanted) else y
-
-
 def names_its_labels(y: Any) -> bool:
     """Whether `y` is more than a bare matrix."""
-    return isinstance(y, Labels | str | Path) or hasattr(y, "columns") or _holds_names(y)
+    return isinstance(y, Labels | Mapping) or is_path(y) or hasattr(y, "columns") or _holds_names(y)
 
 
 def _holds_names(y: Any) -> bool:
     if not isinstance(y, list | tuple) and not (getattr(y, "ndim", 0) == 1 and y.dtype.kind in "OUT"):
         return False
-    cells = (cell for row in y if not _is_missing(row) for cell in (row if isinstance(row, Iterable) else [row]))
+    cells = (cell for row in y if not is_missing(row) for cell in (row if isinstance(row, Iterable) else [row]))
     return isinstance(next((cell for cell in cells if cell is not None), None), str)
-
-
-def _is_missing(row: Any) -> bool:
-    """None, or what pandas puts for it."""
-    return not isinstance(row, Iterable) and str(row) in ("None", "nan", "<NA>")
-
-
-def _names_in(row: Any) -> Iterable[str] | None:
-    """Text is names between bars, and blank text is unlabelled."""
-    if isinstance(row, str):
-        return [name.strip() for name in row.split("|") if name.strip() not in ("", NO_LABEL)] if row.strip() else None
-    if _is_missing(row):
-        return None
-    return row if isinstance(row, Iterable) else [row]
 
 
 def _without_none_rows(y: Any) -> Any:
@@ -253,14 +233,15 @@ def _from_matrix(y: Any, names: Sequence[str] | None) -> tuple[Labels, bool]:
     unknown_cells = _where(cells, unknown)
     labelled = np.diff(unknown_cells.indptr) < cells.shape[1]
     names = [str(j) for j in range(cells.shape[1])] if names is None else unique_names(names, cells.shape[1])
-    return Labels(_where(cells, cells.data == 1), _only(unknown_cells, labelled), labelled, names), bool(minus.any())
+    return Labels(_where(cells, cells.data == 1), in_rows(unknown_cells, labelled), labelled, names), bool(minus.any())
 
 
 def _where(matrix: sp.csr_array, wanted: np.ndarray) -> sp.csr_array:
     return from_columns(np.r_[0, np.cumsum(wanted)][matrix.indptr], matrix.indices[wanted], matrix.shape[1])
 
 
-def _only(matrix: sp.csr_array, rows: np.ndarray) -> sp.csr_array:
+def in_rows(matrix: sp.csr_array, rows: np.ndarray) -> sp.csr_array:
+    """The matrix with nothing outside the rows of this mask."""
     return _where(matrix, np.repeat(rows, np.diff(matrix.indptr)))
 
 

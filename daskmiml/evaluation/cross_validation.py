@@ -15,8 +15,8 @@ from daskmiml.errors import InputError
 from daskmiml.models.base import input_bags
 from daskmiml.ranking.base import Ranker
 from daskmiml.runtime.arrays import block, natural_blocks
+from daskmiml.runtime.machine import inside_a_task
 from daskmiml.runtime.progress import current_listener
-from daskmiml.runtime.resources import inside_a_task
 from daskmiml.runtime.tasks import compute_in_order, constant, share, task
 from daskmiml.scoring.folds import stratified_folds
 from daskmiml.scoring.tallies import PREDICTION, RANKING, TITLES, Tally, tally_block

@@ -4,14 +4,14 @@ import base64
 import io
 import warnings
 from importlib.resources import files
-from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import jinja2
 import numpy as np
 
 from daskmiml.errors import require
-from daskmiml.storage.files import check_file, replacing
+from daskmiml.storage.files import Output
+from daskmiml.storage.paths import PathLike
 
 MARK = b'<meta name="generator" content="daskmiml">'
 
@@ -29,21 +29,28 @@ class Section(NamedTuple):
     rows: list[list[Any]] | None = None  # a cell is text, or a list of pictures
 
 
-def check_report(path: str | Path, *, overwrite: bool) -> None:
-    """Before the work, so that a missing extra or a bad path doesn't waste it."""
+def report_output(path: PathLike, *, overwrite: bool) -> Output:
     require("matplotlib", "report")
-
-    def is_report(file: IO[bytes]) -> bool:
-        return MARK in file.read(500)
-
-    check_file(path, "report", is_report, overwrite=overwrite)
+    return Output(path, "report", _is_report, overwrite)
 
 
-def write_report(path: str | Path, title: str, sections: list[Section], *, overwrite: bool = False) -> None:
-    check_report(path, overwrite=overwrite)
+def check_report(path: PathLike, *, overwrite: bool) -> None:
+    """Before the work, so that a missing extra or a bad path doesn't waste it."""
+    report_output(path, overwrite=overwrite).check()
+
+
+def write_report(path: PathLike, title: str, sections: list[Section], *, overwrite: bool = False) -> None:
+    with report_output(path, overwrite=overwrite).writing() as file:
+        file.write(render(title, sections))
+
+
+def render(title: str, sections: list[Section]) -> bytes:
     template = jinja2.Template(files(__package__).joinpath("page.html").read_text("utf-8"), autoescape=True)
-    with replacing(path) as file:
-        file.write(template.render(title=title, sections=sections).encode())
+    return template.render(title=title, sections=sections).encode()
+
+
+def _is_report(file: IO[bytes]) -> bool:
+    return MARK in file.read(500)
 
 
 def image(pixels: np.ndarray, description: str) -> Picture:

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from daskmiml.errors import InputError
+from daskmiml.formats.marks import Mark, mark_of
 from daskmiml.formats.options import MOST_FEATURES, MOST_LABELS, check_limit
-from daskmiml.formats.tags import ANSWERS, tidy
 
 QUOTED = r"""'[^'\\]*+(?:\\.[^'\\]*+)*+'|"[^"\\]*+(?:\\.[^"\\]*+)*+\""""
 CELL = re.compile(rf"""\s*+((?:\d++\s++)?+(?:{QUOTED})|[^,'"][^,]*+|)\s*+(,|$)""", re.DOTALL)
 ATTRIBUTE = re.compile(rf"@attribute\s+({QUOTED}|[^\s{{]++)\s*+(\S.*)", re.IGNORECASE)
+LAYOUT = "% daskmiml layout: "  # starts the comment in which an export says what its attributes are
 ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 KINDS = {
@@ -28,11 +29,19 @@ class Attribute(NamedTuple):
 
     @property
     def is_binary(self) -> bool:
-        return self.kind == "nominal" and len(self.values) <= 2 and all(v.lower() in ANSWERS for v in self.values)
+        answers = {mark_of(value) for value in self.values}
+        is_yes_or_no = answers <= {Mark.YES, Mark.NO, Mark.MINUS_ONE} and len(answers) == len(self.values)
+        return self.kind == "nominal" and len(self.values) <= 2 and is_yes_or_no
 
     @property
     def has_words(self) -> bool:
         return not all(map(NUMBER.fullmatch, self.values))
+
+
+class Header(NamedTuple):
+    relation: str
+    attributes: list[Attribute]
+    layout: str | None  # of an export, as JSON
 
 
 def split_cells(text: str) -> list[str]:
@@ -60,14 +69,20 @@ def quote(text: str) -> str:
     return f"'{text}'"
 
 
-def read_header(lines: Iterator[tuple[int, str]]) -> tuple[str, list[Attribute]]:
-    """The relation's name and the attributes, leaving `lines` at the data."""
-    relation, attributes, bag = "", list[Attribute](), None
+def read_header(lines: Iterator[tuple[int, str]]) -> Header:
+    """Leaves `lines` at the data."""
+    relation = ""
+    layout = None
+    attributes: list[Attribute] = []
+    bag = None
     inner: list[Attribute] = []
     for number, line in lines:
+        if line.startswith("%"):
+            layout = line.removeprefix(LAYOUT) if line.startswith(LAYOUT) else layout
+            continue
         word = line.split(maxsplit=1)[0].lower()
         if word == "@data" and bag is None and attributes:
-            return relation, attributes
+            return Header(relation, attributes, layout)
         if word == "@relation":
             relation = line[len(word) :]
         elif word == "@end" and bag is not None:
@@ -87,7 +102,8 @@ def _attribute(number: int, line: str) -> Attribute:
     found = ATTRIBUTE.match(line)
     if found is None:
         raise InputError(f"line {number} should declare an attribute, but is {line[:40]!r}")
-    name, kind = tidy(unquote(found[1])), found[2].split()[0].split("%")[0].lower()
+    name = unquote(found[1])
+    kind = found[2].split()[0].split("%")[0].lower()
     if kind.startswith("{") and "}" in found[2]:
         return Attribute(name, "nominal", tuple(map(unquote, split_cells(found[2][1 : found[2].rindex("}")]))))
     if kind not in KINDS:

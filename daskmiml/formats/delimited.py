@@ -1,131 +1,171 @@
 """CSV and TSV as people save them. Arrow parses the file; a look at its first rows decides how."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import reduce
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from daskmiml.data.bags import Bags
-from daskmiml.data.features import folded
-from daskmiml.errors import InputError
-from daskmiml.formats import table
-from daskmiml.formats.collect import Collector
-from daskmiml.formats.columns import assign_roles, kind_of
-from daskmiml.formats.delimited_shape import Shape, find_shape, is_number
-from daskmiml.formats.options import BATCH_BYTES, ReadOptions, open_bytes, option
-from daskmiml.formats.tags import BLANKS
+from daskmiml.errors import InputError, counted, some
+from daskmiml.formats import cells, names
+from daskmiml.formats.dialect import DELIMITERS, PADDED_QUOTES, Dialect, find_dialect, parse_options
+from daskmiml.formats.files import File
+from daskmiml.formats.options import BATCH_BYTES, ReadOptions, option
+from daskmiml.formats.quotes import check_no_swallowed_rows, check_quotes
+from daskmiml.formats.schema import Declared
+from daskmiml.formats.table import Table
 
-NUMBER_LIST = re.compile(r"\s*\[\s*[-+.\d]")
-LIKE_A_NUMBER = re.compile(r"[^\w\[]*\d[\d\s.,'\u2019]*([eE][+-]?\d+)?[^\w\]]*|[+-]?inf")
-TOTALS = ("total", "totals", "grand_total", "sum")
-MISSING = ["", " ", *sorted({form for word in BLANKS for form in (word, word.upper(), word.title())} | {"NaN"})]
+SAMPLE_LINES = 300
+SAMPLE_CHARACTERS = 250_000
+LEAST_SAMPLE_LINES = 12
 
 
-def read(path: str, collector: Collector) -> Bags:
-    options = collector.options
-    shape = find_shape(path, options)
-    columns = list(zip(*shape.rows, strict=True))
-    sample = pa.table(list(map(_typed, columns)), shape.names)
-    roles = assign_roles(sample, options, shape.stated_labels())
-
-    listed = {name for name in roles.features if kind_of(sample[name]) == "list"}
-    numbers, cells = (
-        [name for name in roles.features if name not in listed],
-        dict(zip(shape.names, columns, strict=True)),
-    )
-    decimal = options.decimal or _decimal([cell.strip() for name in numbers for cell in cells[name]])
-    parts = (_with_lists(part, listed) for part in tables(path, shape, options, numbers, decimal))
-    batches = (table.to_batch(part, roles, options) for part in parts)
-    bags = table.collect(batches, roles, table.feature_names(sample, roles), collector)
-    last = str(bags.id_column[-1])
-    if len(bags) > 1 and folded(last) in TOTALS and bags.sizes[-1] == 1 and not bags.labelled[-1]:
-        raise InputError(f"its last row, {last!r}, looks like a spreadsheet's totals; delete it, or give it another id")
-    return bags
-
-
-def tables(path: str, shape: Shape, options: ReadOptions, numbers: list[str], decimal: str = ".") -> Iterator[pa.Table]:
-    """The file a block at a time, with the columns `numbers` as floats and the rest as text."""
-    ragged: list[Any] = []
-
-    def on_ragged(row: Any) -> str:
-        ragged.append(row)
-        return "error" if row.text.strip(f' \t"{shape.delimiter}') else "skip"
-
-    reading = pyarrow.csv.ReadOptions(
-        use_threads=False,
-        block_size=max(BATCH_BYTES // 2, 4 * sum(map(len, shape.rows[0]))),
-        skip_rows=shape.skipped,
-        column_names=shape.names,
-        encoding="utf8" if options.encoding == "utf-8-sig" else options.encoding,
-    )
-    parsing = pyarrow.csv.ParseOptions(
-        delimiter=shape.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
-    )
-    types = dict.fromkeys(shape.names, pa.string()) | dict.fromkeys(numbers, pa.float64())
-    converting = pyarrow.csv.ConvertOptions(column_types=types, null_values=MISSING, decimal_point=decimal)
+def open_table(file: File, options: ReadOptions, other_delimiters: str = "") -> Table:
+    text, is_whole = _head(file, options.encoding)
+    delimiters = options.delimiter + other_delimiters if options.delimiter else DELIMITERS
     try:
-        with open_bytes(path) as file:
+        dialect = find_dialect(text, delimiters, header=options.header is not False, is_whole=is_whole)
+    except InputError:
+        check_quotes(file, options.encoding, delimiters, first_lines=SAMPLE_LINES)
+        raise
+    reader = _Reader(file, options, dialect)
+    columns = zip(*dialect.rows, strict=True) if dialect.rows else [[]] * len(dialect.names)
+    sample = reader.cleaned(pa.table([pa.array(column, pa.string()) for column in columns], dialect.names))
+    reader.check_line_breaks(sample)
+    stated = _stated_labels(dialect)
+    titles = [" ".join(row).strip() for row in dialect.above if not stated]
+    notes = [f"Passed over {counted(len(titles), 'line')} above the table: {some(titles)}."] if titles else []
+    declared = Declared(label_columns=names.label_names(stated) if stated else None)
+    return Table(sample, reader.parts, declared, dialect.names, notes)
+
+
+class _Reader:
+    def __init__(self, file: File, options: ReadOptions, dialect: Dialect) -> None:
+        self.file = file
+        self.options = options
+        self.dialect = dialect
+        self.quotes_are_checked = False
+        self.ragged_row: Any = None
+        longest = max((sum(map(len, row)) + len(row) for row in dialect.rows), default=0)
+        self.block_bytes = max(BATCH_BYTES // 2, 4 * longest)
+
+    def parts(self, numbers: Sequence[str]) -> Iterator[pa.Table]:
+        """The file a block at a time, with the columns `numbers` as floats and the rest as text."""
+        decimal = self.options.decimal or _decimal(self.dialect, set(numbers))
+        try:
+            for part in self._blocks(numbers, decimal):
+                self.check_line_breaks(part, numbers)
+                yield self.cleaned(part)
+        except (pa.ArrowInvalid, UnicodeError):
+            self._name_the_fault(numbers, decimal)
+            raise
+
+    def cleaned(self, part: pa.Table) -> pa.Table:
+        """Without blank rows, padded quotes, and the apostrophes that kept cells from being formulas."""
+        for place, column in enumerate(part.columns):
+            if column.type == pa.string() and pc.any(pc.match_substring_regex(column, r"""^('| +")""")).as_py():
+                if self.dialect.pads_quotes:
+                    column = pc.replace_substring_regex(column, f"^{PADDED_QUOTES}$", r"\1")
+                column = pc.replace_substring_regex(column, r"^'('*(\s*[=+@-]|[\t\r]))", r"\1")
+                part = part.set_column(place, part.column_names[place], column)
+        if not all(pc.any(_is_blank(column)).as_py() for column in part.itercolumns()):
+            return part
+        return part.filter(pc.invert(reduce(pc.and_, map(_is_blank, part.itercolumns()))))
+
+    def check_line_breaks(self, part: pa.Table, numbers: Sequence[str] = ()) -> None:
+        """After a stray quote Arrow takes rows for one cell, without a word. Such a cell has a line break."""
+        for place, column in enumerate(part.columns):
+            if column.type == pa.string() and pc.any(pc.match_substring_regex(column, r"[\r\n]")).as_py():
+                self._check_quotes()
+                check_no_swallowed_rows(column, place, self.dialect, numbers)
+
+    def _check_quotes(self) -> None:
+        if not self.quotes_are_checked:
+            check_quotes(self.file, self.options.encoding, self.dialect.delimiter, skipped=self.dialect.skipped)
+        self.quotes_are_checked = True
+
+    def _blocks(self, numbers: Sequence[str], decimal: str, *, keep_empty_lines: bool = False) -> Iterator[pa.Table]:
+        dialect = self.dialect
+        encoding = self.options.encoding
+        reading = pyarrow.csv.ReadOptions(
+            use_threads=False,
+            block_size=self.block_bytes,
+            skip_rows=dialect.skipped,
+            column_names=dialect.names,
+            encoding="utf8" if encoding in (None, "utf-8-sig") else encoding,
+        )
+        parsing = parse_options(dialect.delimiter, self._on_ragged, keep_empty_lines=keep_empty_lines)
+        types = dict.fromkeys(dialect.names, pa.string()) | dict.fromkeys(numbers, pa.float64())
+        converting = pyarrow.csv.ConvertOptions(column_types=types, null_values=cells.MISSING, decimal_point=decimal)
+        with self.file.open() as file:
             for batch in pyarrow.csv.open_csv(file, reading, parsing, converting):
-                columns = [_as_text(column) if column.type == pa.string() else column for column in batch.columns]
-                yield pa.table(columns, shape.names)
-    except pa.ArrowInvalid as error:
-        raise InputError(_explain(str(error), shape, ragged)) from error
+                yield pa.Table.from_batches([batch])
+
+    def _on_ragged(self, row: Any) -> str:
+        if not row.text.strip(f' \t"{self.dialect.delimiter}'):
+            return "skip"
+        self.ragged_row = row
+        return "error"
+
+    def _name_the_fault(self, numbers: Sequence[str], decimal: str) -> None:
+        """Go through the file again, more slowly, to say what Arrow has stumbled on."""
+        self._check_quotes()  # which finds text in another encoding too, and a line past the limit
+        line = self.dialect.skipped + 1
+        with suppress(pa.ArrowInvalid):
+            for part in self._blocks((), decimal, keep_empty_lines=True):
+                for name in set(numbers).intersection(part.column_names):
+                    try:
+                        cells.numbers(part[name], name, decimal)
+                    except cells.RowError as error:
+                        raise InputError(f"line {line + error.row} {error.problem}") from None
+                line += len(part)
+            return
+        row = self.ragged_row
+        if row is None:
+            raise InputError("has a row far longer than the first ones; move a long row to the top")
+        fault = f"line {row.number} has {row.actual_columns} cells, but the table has {row.expected_columns} columns"
+        if f'{self.dialect.delimiter} "' in row.text:
+            fault += "; a quote counts only straight after the delimiter, so remove the space before it"
+        raise InputError(fault)
 
 
-def _explain(message: str, shape: Shape, ragged: list[Any]) -> str:
-    if "Expected" in message and ragged:
-        row = ragged[-1]
-        return f"line {row.number} has {row.actual_columns} cells, but the header has {row.expected_columns}"
-    if "straddl" in message:
-        return "has a line far longer than the first ones, or a quote that is never closed"
-    if "UTF8" in message:
-        return f"isn't utf-8 text; name its {option('encoding')}"
-    if found := re.search(r"column #(\d+): Row #(\d+): .*invalid value (.*)", message):
-        return f"line {found[2]} has {found[3][:40]} in {shape.names[int(found[1])]!r}, which isn't a number"
-    return message
+def _head(file: File, encoding: str | None) -> tuple[str, bool]:
+    """The first lines, and whether they are all."""
+    with file.open_lines(encoding) as source:
+        lines = []
+        size = 0
+        for line in islice(source, SAMPLE_LINES):
+            lines.append(line)
+            size += len(line)
+            if size > SAMPLE_CHARACTERS and len(lines) >= LEAST_SAMPLE_LINES:
+                break
+        return "".join(lines), next(source, None) is None
 
 
-def _as_text(column: pa.Array) -> pa.Array:
-    """Blank is null, and the apostrophe that kept a cell from being a formula goes."""
-    if pc.any(pc.starts_with(column, "'")).as_py():
-        column = pc.replace_substring_regex(column, r"^'([=+@-])", r"\1")
-    return pc.if_else(pc.equal(pc.utf8_trim_whitespace(column), ""), None, column)
+def _stated_labels(dialect: Dialect) -> list[str]:
+    """The Python MIML library puts the number of labels, which come last, alone on the line above the header."""
+    said = [cell.strip() for row in dialect.above for cell in row if cell.strip()]
+    count = int(said[0]) if len(said) == 1 and said[0].isdecimal() and len(said[0]) < 7 else 0
+    return dialect.names[-count:] if 0 < count < len(dialect.names) - 1 else []
 
 
-def _typed(cells: tuple[str, ...]) -> pa.Array:
-    """The sample of a column, typed just well enough to tell its role.
-
-    A column with a slip in it, or a unit or sign on each number, is still meant as numbers: Arrow names the line.
-    """
-
-    def value(cell: str) -> float | None:
-        if is_number(cell):
-            return float(cell.replace(",", "."))
-        return None if cell.strip().lower() in BLANKS else 0.5
-
-    if NUMBER_LIST.match(cells[0]):
-        return pa.array([[0.0]] * len(cells))
-    said = [cell.strip() for cell in cells[:60] if cell.strip().lower() not in BLANKS]
-    numeric = 2 * sum(bool(LIKE_A_NUMBER.fullmatch(cell)) for cell in said) >= len(said)
-    return pa.array(map(value, cells), pa.float64()) if numeric else pa.array(cells)
+def _is_blank(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.equal(pc.utf8_trim_whitespace(column), "") if column.type == pa.string() else column.is_null()
 
 
-def _decimal(cells: list[str]) -> str:
-    with_comma = [cell for cell in cells if "," in cell and is_number(cell)]
-    if not with_comma or sum("." in cell for cell in cells) > len(with_comma):
+def _decimal(dialect: Dialect, numbers: set[str]) -> str:
+    places = [place for place, name in enumerate(dialect.names) if name in numbers]
+    said = [row[place].strip() for row in dialect.rows for place in places]
+    with_comma = [cell for cell in said if "," in cell and cells.is_number(cell)]
+    if not with_comma or sum("." in cell for cell in said) > len(with_comma):
         return "."
     if all(re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", cell) for cell in with_comma):
         raise InputError(
             f"the comma in {with_comma[0]!r} may mark decimals or thousands; give the {option('decimal')} mark"
         )
     return ","
-
-
-def _with_lists(part: pa.Table, names: set[str]) -> pa.Table:
-    for name in names:
-        cells = pc.split_pattern_regex(pc.utf8_trim(part[name], "[] \t\r\n"), r"[\s,]+")
-        part = part.set_column(part.column_names.index(name), name, cells.cast(pa.list_(pa.float64())))
-    return part

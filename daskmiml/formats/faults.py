@@ -5,19 +5,19 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from daskmiml.errors import InputError
+from daskmiml.storage.paths import is_path
 
 UNREADABLE = (pa.ArrowException, OSError, EOFError, UnicodeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
 
 @contextmanager
 def naming(source: Any) -> Iterator[None]:
-    name = source if isinstance(source, str | Path) else "the table"
+    name = source if is_path(source) else "the table"
     try:
         yield
     except InputError as error:

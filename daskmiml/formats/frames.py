@@ -1,116 +1,82 @@
-"""Tables whose columns have types already: Parquet, JSON Lines, and pandas and Dask data frames."""
+"""Tables of Python's values: JSON Lines, and pandas and Dask data frames."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from itertools import chain
-from pathlib import PurePath
 from typing import Any
-from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.parquet
 
-from daskmiml.data.bags import Bags
-from daskmiml.data.labels import NO_LABEL
+from daskmiml.data.label_cells import is_missing
 from daskmiml.errors import InputError
-from daskmiml.formats import table
-from daskmiml.formats.collect import Batch, Collector
-from daskmiml.formats.columns import Roles, assign_roles
-from daskmiml.formats.options import BATCH_BYTES, ReadOptions, in_batches, open_lines
-from daskmiml.runtime.tasks import compute_in_order, constant, task
-from daskmiml.storage.folders import filesystem
+from daskmiml.formats import parquet
+from daskmiml.formats.files import File, in_batches
+from daskmiml.formats.options import ReadOptions
+from daskmiml.formats.schema import Declared
+from daskmiml.formats.table import SAMPLE_ROWS, Table, without_blank_rows
+from daskmiml.runtime.tasks import compute_in_order
 
-SAMPLE_ROWS = 1000
-OPTIONS_KEY = b"daskmiml"  # in the files that `export` writes, the options that read them back
-SAVED_OPTIONS = ("_column", "_columns", "empty")  # how those end
-TASK_BYTES = 64_000_000  # of a Parquet file that one task decodes whole
 DEEPEST = 20  # levels of JSON nesting
+MIXED = {b"daskmiml": b"mixed"}  # marks a column that is text only because its cells were of several kinds
 
 
-def read_tables(parts: Iterator[pa.Table], collector: Collector) -> Bags:
-    first = next((part for part in parts if len(part)), None)
-    if first is None:
-        raise InputError("has no rows of data")
-    roles = assign_roles(first[:SAMPLE_ROWS], collector.options)
-    batches = (table.to_batch(part, roles, collector.options) for part in chain([first], parts))
-    return table.collect(batches, roles, table.feature_names(first, roles), collector)
+def is_frame(source: Any) -> bool:
+    return isinstance(source, pa.Table) or (hasattr(source, "columns") and hasattr(source, "index"))
 
 
-def read_parquet(paths: list[str], collector: Collector, root: str = "") -> Bags:
-    """The files of a folder are decoded side by side as tasks, unless one is too large to hold."""
-    sample = next((part for path in paths for part in parquet_tables(path, root, SAMPLE_ROWS) if len(part)), None)
-    if sample is None:
-        raise InputError("has no rows of data")
-    collector.options = options = _with_saved_options(collector.options, sample.schema)
-    roles = assign_roles(sample, options)
-    batches: Iterator[Batch]
-    if len(paths) > 1 and max(filesystem(path).size(path) for path in paths) <= TASK_BYTES:
-        how = constant((roles, replace(options, labels=None)))
-        tasks = (task(_decode, path, root, how) for path in paths)
-        batches = chain.from_iterable(compute_in_order(tasks, len(paths), "Reading"))
-    else:
-        batches = (table.to_batch(part, roles, options) for path in paths for part in parquet_tables(path, root))
-    return table.collect(batches, roles, table.feature_names(sample, roles), collector)
+def open_frame(frame: Any) -> Table:
+    if isinstance(frame, pa.Table):
+        return _table(iter([frame]), parquet.declared_in(frame.schema))
+    blocks = frame.to_delayed() if hasattr(frame, "to_delayed") else None
+    parts = [frame] if blocks is None else compute_in_order(blocks, len(blocks), "Reading")
+    index_names = getattr(frame.index, "names", None) or [frame.index.name]
+    index = [str(name) for name in index_names if name is not None and name not in frame.columns]
+    return _table(map(_from_pandas, parts), Declared(index=index))
 
 
-def parquet_tables(path: str, root: str = "", rows: int = 0) -> Iterator[pa.Table]:
-    """Folders under `root` named like key=value are columns too, as Spark and Hive write them."""
-    folders = PurePath(path.removeprefix(root)).parts[:-1] if root else ()
-    with filesystem(path).open(path) as source:
-        file = pyarrow.parquet.ParquetFile(source, buffer_size=BATCH_BYTES // 128, pre_buffer=False)
-        if not rows and file.metadata.num_rows:
-            group = file.metadata.row_group(0)
-            values = sum(group.column(place).num_values for place in range(group.num_columns))
-            rows = BATCH_BYTES * max(group.num_rows, 1) // max(2 * values, 1) + 1
-        for batch in file.iter_batches(rows or 1):
-            part = pa.Table.from_batches([batch]).replace_schema_metadata(file.schema_arrow.metadata)
-            for key, _, value in (folder.partition("=") for folder in folders if "=" in folder):
-                cell = None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-                if key not in part.column_names:
-                    part = part.append_column(key, pa.array([cell] * len(part), pa.string()))
-            yield part
+def open_pairs(labels: Any) -> Table:
+    """A dictionary or a pandas series, from bag ids to their labels."""
+    pairs = list(labels.items())
+    columns = [("bag_id", [bag for bag, _ in pairs]), ("labels", [cell for _, cell in pairs])]
+    return _table(iter([_from_cells(columns)]), Declared())
 
 
-def json_tables(path: str, options: ReadOptions) -> Iterator[pa.Table]:
+def open_json_lines(file: File, options: ReadOptions) -> Table:
+    return _table(_json_parts(file, options.encoding), Declared())
+
+
+def _table(parts: Iterator[pa.Table], declared: Declared) -> Table:
+    """It can be read once: its first part is the sample too."""
+    first = next((part for part in parts if len(part)), pa.table({}))
+
+    def all_parts(_numbers: Sequence[str]) -> Iterator[pa.Table]:
+        return chain([first] if len(first) else [], filter(len, parts))
+
+    mixed = [field.name for field in first.schema if field.metadata == MIXED]
+    return Table(without_blank_rows(first[:SAMPLE_ROWS]), all_parts, declared, mixed)
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    columns = [(str(name), frame.iloc[:, place]) for place, name in enumerate(frame.columns)]
+    for level, name in enumerate(frame.index.names):
+        if name is not None and name not in frame.columns:
+            columns.append((str(name), frame.index.get_level_values(level)))
+    return _from_cells(columns)
+
+
+def _json_parts(file: File, encoding: str | None) -> Iterator[pa.Table]:
     """Python parses the lines: Arrow would turn ids that look like dates into dates."""
     keys: dict[str, None] = {}
-    with open_lines(path, options.encoding) as lines:
+    with file.open_lines(encoding) as lines:
         for batch in in_batches((number, line) for number, line in enumerate(lines, 1) if line.strip()):
             rows = [_json_row(number, line) for number, line in batch]
-            if new := [key for row in rows for key in row if key not in keys]:
-                if keys:
-                    raise InputError(
-                        f"the key {new[0]!r} first appears after line {batch[0][0] - 1}; give it from the start"
-                    )
-                keys = dict.fromkeys(new)
-            yield pa.table({key: _column([row.get(key) for row in rows], key, batch[0][0]) for key in keys})
-
-
-def frame_tables(frame: Any) -> Iterator[pa.Table]:
-    parts = frame.to_delayed() if hasattr(frame, "to_delayed") else None
-    for part in [frame] if parts is None else compute_in_order(parts, len(parts), "Reading"):
-        if isinstance(part, pa.Table):
-            yield part
-            continue
-        part = part.reset_index() if any(part.index.names) and not set(part.index.names) & set(part.columns) else part
-        columns = [part.iloc[:, place] for place in range(part.shape[1])]
-        yield pa.table([_column(cells, str(cells.name), 1) for cells in columns], list(map(str, part.columns)))
-
-
-def _with_saved_options(options: ReadOptions, schema: pa.Schema) -> ReadOptions:
-    saved = json.loads((schema.metadata or {}).get(OPTIONS_KEY, "{}"))
-    unset = [name for name, value in vars(options).items() if not value and name.endswith(SAVED_OPTIONS)]
-    return replace(options, **{name: saved[name] for name in unset if name in saved})
-
-
-def _decode(path: str, root: str, how: tuple[Roles, ReadOptions]) -> list[Batch]:
-    batches: list[Batch] = []
-    try:
-        batches.extend(table.to_batch(part, *how) for part in parquet_tables(path, root))
-    except table.RowError as error:
-        raise table.RowError(sum(len(batch.values) for batch in batches) + error.row, error.problem) from None
-    return batches
+            new = [key for row in rows for key in row if key not in keys]
+            if new and keys:
+                line_before = batch[0][0] - 1
+                raise InputError(f"the key {new[0]!r} first appears after line {line_before}; give it from the start")
+            keys = keys or dict.fromkeys(new)
+            yield _from_cells([(key, [row.get(key) for row in rows]) for key in keys])
 
 
 def _json_row(number: int, line: str) -> dict[str, Any]:
@@ -129,15 +95,36 @@ def _json_row(number: int, line: str) -> dict[str, Any]:
     return row
 
 
-def _column(cells: Any, name: str, first_line: int) -> pa.Array:
+def _from_cells(columns: list[tuple[str, Any]]) -> pa.Table:
+    arrays = []
+    fields = []
+    for name, cells in columns:
+        typed = _typed(cells)
+        arrays.append(pa.array(map(_as_text, cells), pa.string()) if typed is None else typed)
+        fields.append(pa.field(name, arrays[-1].type, metadata=MIXED if typed is None else None))
+    return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
+
+
+def _typed(cells: Any) -> pa.Array | None:
+    """None where the cells are of several kinds, such as ids of which some are bare numbers."""
+    if getattr(cells, "dtype", object) == np.dtype(object) or isinstance(cells, list):
+        cells = [list(cell) if isinstance(cell, np.ndarray) and cell.ndim > 1 else cell for cell in cells]
+        # Arrow would take text among lists for a list of its letters.
+        if any(isinstance(cell, str) for cell in cells) and not all(isinstance(c, str) or is_missing(c) for c in cells):
+            return None
     try:
         return pa.array(cells, from_pandas=True)
-    except (pa.ArrowException, OverflowError) as error:
-        said = [cell for cell in cells if cell is not None and cell == cell]
-        if all(isinstance(cell, str | int) for cell in said):  # ids, some of them bare numbers
-            return pa.array([None if cell is None or cell != cell else str(cell) for cell in cells])
-        items = chain.from_iterable(cell if isinstance(cell, list) else [cell] for cell in said)
-        if all(isinstance(item, str) for item in items):  # labels, some of them listed
-            texts = [("|".join(cell) or NO_LABEL) if isinstance(cell, list) else cell for cell in cells]
-            return pa.array(texts, from_pandas=True)
-        raise InputError(f"{name!r} mixes kinds of value, from row {first_line} on: {error}") from error
+    except (pa.ArrowException, OverflowError, TypeError):
+        return None
+
+
+def _as_text(cell: Any) -> str | None:
+    if isinstance(cell, str) or is_missing(cell):
+        return cell if isinstance(cell, str) else None
+    if isinstance(cell, list | tuple | set | dict | np.ndarray):
+        return json.dumps(cell, default=lambda item: item.tolist() if hasattr(item, "tolist") else _plain(item))
+    return str(cell)
+
+
+def _plain(item: Any) -> Any:
+    return list(item) if isinstance(item, set) else str(item)

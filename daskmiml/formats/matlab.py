@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.io
@@ -11,20 +12,19 @@ import scipy.sparse as sp
 from daskmiml.data.bags import Bags
 from daskmiml.data.labels import Empty
 from daskmiml.errors import DaskMIMLError, InputError, require, some
-from daskmiml.formats.options import open_bytes
+from daskmiml.formats.files import File
+from daskmiml.formats.options import left_out_note
 
 HALVES = ("train", "test")
 
 
-def read(path: str, empty: Empty) -> Bags:
-    try:
-        with open_bytes(path) as file:
-            is_hdf5 = scipy.io.matlab.matfile_version(file)[0] == 2
-            variables = dict(_flatten_hdf5(file) if is_hdf5 else _flatten(scipy.io.loadmat(file)))
-    except DaskMIMLError:
-        raise
-    except Exception as error:  # SciPy raises many kinds
-        raise InputError(f"can't be read as a MATLAB file: {error}") from error
+class Half(NamedTuple):
+    arrays: list[np.ndarray]  # one for each bag
+    labels: np.ndarray | None
+
+
+def read(file: File, empty: Empty) -> Bags:
+    variables = _variables(file)
     cells = {name: value for name, value in variables.items() if value.dtype == object and value.size}
     texts = {name: value for name, value in cells.items() if value.flat[0].dtype.kind == "U"}
     bag_lists = [name for name in cells if name not in texts]
@@ -32,23 +32,51 @@ def read(path: str, empty: Empty) -> Bags:
     if not bag_lists:
         raise InputError(f"has no cell array of bags, only {some(variables, 6)}")
 
-    bags, labels = [], []
+    halves = []
+    used_targets = []
     for half in ("",) if len(bag_lists) == 1 else HALVES:
         named = [name for name in bag_lists if half in _leaf(name)]
         if len(named) != 1 or len(bag_lists) > len(HALVES):
             raise InputError(f"has several cell arrays, {some(bag_lists, 6)}; keep one, or a train and a test half")
-        bags.append(list(cells[named[0]].ravel()))
-        labels.append(_targets({name: variables[name] for name in targets if half in _leaf(name)}, len(bags[-1])))
-    widths = {part.shape[1] for part in labels if part is not None}
+        arrays = list(cells[named[0]].ravel())
+        target = _find_target({name: variables[name] for name in targets if half in _leaf(name)}, len(arrays))
+        used_targets += [target] if target else []
+        halves.append(Half(arrays, _by_bag(variables[target], len(arrays)) if target else None))
+
+    y = _labels(halves)
+    width = 0 if y is None else y.shape[1]
+    name_lists = [name for name in texts if texts[name].size == width and re.search("class|label", _leaf(name))][:1]
+    label_names = ["".join(cell.ravel()).strip() for name in name_lists for cell in texts[name].ravel()]
+    arrays = [array for half in halves for array in half.arrays]
+    bags = Bags.from_list(arrays, y, label_names=label_names or None, empty=empty)
+
+    left_out = [name for name in variables if name not in (*bag_lists, *used_targets, *name_lists)]
+    roles = {"labels": used_targets + name_lists, "features": bag_lists, "left out": left_out}
+    schema = {role: names for role, names in roles.items() if names}
+    return replace(bags, notes=left_out_note(left_out, "as neither bags nor labels"), schema=schema)
+
+
+def _variables(file: File) -> dict[str, Any]:
+    with file.open_seekable() as source:
+        try:
+            is_hdf5 = scipy.io.matlab.matfile_version(source)[0] == 2
+            return dict(_flatten_hdf5(source) if is_hdf5 else _flatten(scipy.io.loadmat(source)))
+        except DaskMIMLError:
+            raise
+        except Exception as error:  # SciPy raises many kinds
+            raise InputError(f"can't be read as a MATLAB file: {error}") from error
+
+
+def _labels(halves: list[Half]) -> np.ndarray | None:
+    """A half that has no matrix is unlabelled."""
+    widths = {half.labels.shape[1] for half in halves if half.labels is not None}
     if len(widths) > 1:
         raise InputError(f"its halves have {min(widths)} and {max(widths)} labels")
     if not widths:
-        return Bags.from_list([bag for half in bags for bag in half])
+        return None
     width = widths.pop()
-    y = np.vstack([np.full((len(b), width), np.nan) if p is None else p for b, p in zip(bags, labels, strict=True)])
-    names = [value for name, value in texts.items() if value.size == width and re.search("class|label", _leaf(name))]
-    label_names = ["".join(cell.ravel()).strip() for cell in names[0].ravel()] if names else None
-    return Bags.from_list([bag for half in bags for bag in half], y, label_names=label_names, empty=empty)
+    parts = [np.full((len(half.arrays), width), np.nan) if half.labels is None else half.labels for half in halves]
+    return np.vstack(parts)
 
 
 def _flatten(variables: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -93,8 +121,7 @@ def _leaf(name: str) -> str:
     return name.rpartition(".")[2].lower()
 
 
-def _targets(candidates: dict[str, Any], n_bags: int) -> np.ndarray | None:
-    """As bags × labels. A square matrix is taken as labels × bags, which is the custom."""
+def _find_target(candidates: dict[str, Any], n_bags: int) -> str | None:
     matrices = {name: value for name, value in candidates.items() if value.dtype.kind in "biuf" and value.ndim == 2}
     fitting = [name for name, value in matrices.items() if n_bags in value.shape]
     if len(fitting) > 1:
@@ -103,6 +130,10 @@ def _targets(candidates: dict[str, Any], n_bags: int) -> np.ndarray | None:
         for name, value in matrices.items():
             raise InputError(f"there are {n_bags} bags, but {name} is {value.shape[0]} × {value.shape[1]}")
         return None
-    matrix = matrices[fitting[0]]
+    return fitting[0]
+
+
+def _by_bag(matrix: Any, n_bags: int) -> np.ndarray:
+    """As bags × labels. A square matrix is taken as labels × bags, which is the custom."""
     matrix = matrix.toarray() if sp.issparse(matrix) else matrix
     return matrix.T if matrix.shape[1] == n_bags else matrix

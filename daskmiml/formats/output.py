@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from itertools import chain
-from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -11,27 +10,43 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from daskmiml.data.labels import NO_LABEL
-from daskmiml.errors import InputError, some
-from daskmiml.storage.files import check_file, replacing
+from daskmiml.data.labels import Labels
+from daskmiml.errors import InputError
+from daskmiml.formats.dialect import OUR_HEADER
+from daskmiml.formats.names import label_column
+from daskmiml.storage.files import Output
+from daskmiml.storage.paths import PathLike, locate
 
 RANKING_COLUMNS = ["bag_id", "rank", "label", "score", "predicted"]
-LABEL_COLUMNS = ["bag_id", "labels"]
+PART_CELLS = 4_000_000  # of labels, made dense at a time
 
 
-def check_ranking_file(path: str | Path, *, overwrite: bool) -> None:
-    parquet = _is_parquet(path)
-    check_file(path, "ranking", lambda file: _columns(file, parquet)[:5] == RANKING_COLUMNS, overwrite=overwrite)
+def ranking_output(path: PathLike, *, overwrite: bool) -> Output:
+    parquet = is_parquet(path)
+    return Output(path, "ranking", lambda file: _columns(file, parquet)[:5] == RANKING_COLUMNS, overwrite)
 
 
-def write_label_file(ids: list[str], names: list[list[str]], path: str | Path, *, overwrite: bool) -> None:
-    """Each bag's label names. `NO_LABEL` tells a bag that has none from an unlabelled one."""
-    parquet = _is_parquet(path)
-    check_file(path, "label file", lambda file: _columns(file, parquet) == LABEL_COLUMNS, overwrite=overwrite)
-    if awkward := {name for row in names for name in row if "|" in name}:
-        raise InputError(f"the label {some(awkward)} can't be written, since '|' separates labels")
-    cells = ["|".join(row) or NO_LABEL for row in names]
-    write_tables([pa.table([pa.array(ids, pa.string()), pa.array(cells, pa.string())], LABEL_COLUMNS)], path)
+def write_label_file(ids: np.ndarray, labels: Labels, path: PathLike, *, overwrite: bool) -> None:
+    """A column for each label, since a list of names can't say that a cell is unknown."""
+    parquet = is_parquet(path)
+
+    def is_label_file(file: IO[bytes]) -> bool:
+        columns = _columns(file, parquet)
+        return columns[:2] == OUR_HEADER or columns == ["bag_id", "labels"]
+
+    def table(rows: slice) -> pa.Table:
+        part = labels.take(rows)
+        columns = [pa.array(ids[rows].tolist(), pa.string()), pa.array(part.labelled.astype(np.int8))]
+        return pa.table([*columns, *mark_columns(part)], [*OUR_HEADER, *map(label_column, labels.names)])
+
+    size = PART_CELLS // max(len(labels.names), 1)
+    tables = (table(slice(start, start + size)) for start in range(0, len(ids), size))
+    write_tables(tables, Output(path, "label file", is_label_file, overwrite))
+
+
+def mark_columns(labels: Labels) -> list[pa.Array]:
+    """For each label 0, 1, or null where it is unknown."""
+    return [pa.array(column, pa.float32(), from_pandas=True).cast(pa.int8()) for column in np.asarray(labels).T]
 
 
 def ranking_table(entries: dict[str, np.ndarray], ids: np.ndarray, label_names: list[str]) -> pa.Table:
@@ -42,12 +57,17 @@ def ranking_table(entries: dict[str, np.ndarray], ids: np.ndarray, label_names: 
     return pa.table(columns)
 
 
-def write_tables(tables: Iterable[pa.Table], path: str | Path) -> None:
+def write_tables(tables: Iterable[pa.Table], output: Output) -> None:
+    with output.writing() as file:
+        stream_tables(tables, file, parquet=is_parquet(output.path))
+
+
+def stream_tables(tables: Iterable[pa.Table], file: IO[bytes], *, parquet: bool) -> None:
     """Write one or more tables with the same columns as one file, holding one at a time."""
-    parquet, tables = _is_parquet(path), iter(tables)
+    tables = iter(tables)
     first = next(tables)
     make = pyarrow.parquet.ParquetWriter if parquet else pyarrow.csv.CSVWriter
-    with replacing(path) as file, make(file, first.schema) as writer:
+    with make(file, first.schema) as writer:
         for table in chain([first], tables):
             writer.write_table(table if parquet else _inert(table))
 
@@ -61,18 +81,21 @@ def _columns(file: IO[bytes], parquet: bool) -> list[str]:
         return []
 
 
-def _is_parquet(path: str | Path) -> bool:
-    ending = Path(path).suffix.lower()
+def is_parquet(path: PathLike) -> bool:
+    ending = locate(path).suffix.lower()
     if ending not in (".csv", ".parquet"):
         raise InputError(f"{path} must end in .csv or .parquet")
     return ending == ".parquet"
 
 
 def _inert(table: pa.Table) -> pa.Table:
-    """Put an apostrophe before text that a spreadsheet would run as a formula. A negative number isn't one."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula. A negative number isn't one.
+
+    Text that already looks guarded gets another, so that reading can always take one away.
+    """
     for place, column in enumerate(table.columns):
         if column.type == pa.string():
-            risky = pc.match_substring_regex(column, r"^(\s*[=+@-]|[\t\r])")
+            risky = pc.match_substring_regex(column, r"^'*(\s*[=+@-]|[\t\r])")
             if pc.any(risky).as_py():
                 risky = pc.and_not(risky, pc.match_substring_regex(column, r"^-[0-9]+(\.[0-9]+)?$"))
                 marked = pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)

@@ -1,144 +1,140 @@
 """Open any supported source as bags, or stream it into a store."""
 
-import re
 import warnings
-from dataclasses import fields, replace
-from pathlib import Path
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
-import pyarrow as pa
-
-from daskmiml.data.bags import Bags, as_bags
-from daskmiml.data.store import KIND, append_bags, open_store, put_bags
-from daskmiml.errors import InputError, some
-from daskmiml.formats import arff, bag_files, delimited, frames, matlab, npz
-from daskmiml.formats.collect import Collector
+from daskmiml.data.bags import Bags
+from daskmiml.data.store import KIND, open_store, put_bags
+from daskmiml.formats import sources
+from daskmiml.formats.appending import append_bags, check_appendable
 from daskmiml.formats.faults import naming
-from daskmiml.formats.label_files import relabelled
-from daskmiml.formats.options import (
-    DELIMITED,
-    JSON_LINES,
-    LEFT_OUT,
-    PARQUET,
-    TABLE_ENDINGS,
-    ReadOptions,
-    ending,
-    option,
-)
-from daskmiml.storage.arrays import absolute
-from daskmiml.storage.files import check_exists
-from daskmiml.storage.folders import filesystem, writing
+from daskmiml.formats.label_files import LabelFile, relabelled
+from daskmiml.formats.options import LEFT_OUT, ReadOptions, Request, refuse_unused
+from daskmiml.formats.selecting import columns_of
+from daskmiml.storage.folders import Folder, writing
+from daskmiml.storage.paths import PathLike
 from daskmiml.storage.writer import Writer
 
-ENDINGS = (*TABLE_ENDINGS, ".arff", ".npz", ".mat")
+ONE_FILES_OPTIONS = {"header", "sheet"}  # where the data can use these, they say nothing of the label file
 
 
 def read(source: Any, **options: Any) -> Bags:
     """Open a store lazily, or read a file, a folder, a data frame or a list of arrays into memory.
 
-    The options are the fields of `daskmiml.formats.options.ReadOptions`; docs/input-formats.md explains them.
-    Whatever was assumed or left out is in the bags' `notes`, and columns left out are also a warning.
+    Each option that is given is used, by the source or by its label file, or else it is refused. Lists of
+    columns may have patterns, such as "topic_*". docs/input-formats.md has the formats and the defaults.
+
+    Parameters
+    ----------
+    source : path, data frame, Bags or arrays
+    labels : path, data frame or dict, optional
+        A table of labels, which is joined on the bag id and replaces the source's own.
+    bag_column, instance_id_column : str, optional
+        The columns of bag ids and of instance ids.
+    labels_column : str, optional
+        The column that lists each bag's labels.
+    label_columns : list of str, optional
+        The columns that are one label each, with marks such as 0 and 1.
+    feature_columns, ignore_columns : list of str, optional
+        The only columns to take as features; and columns to leave out.
+    carry_columns : list of str, optional
+        Columns to keep as text, for explanations.
+    label_separator : str, optional
+        What stands between label names, if not "|".
+    empty : {"unlabelled", "negative"}, optional
+        What a bag is whose labels are all 0.
+    blank : {"unknown", "negative"}, optional
+        What a blank cell in a column of marks is.
+    minus_one : {"unknown", "negative", "positive", "class"}, optional
+        What a label of -1 is.
+    header : bool, optional
+        False if a table has none. Its columns are then called "0", "1" and so on.
+    delimiter, decimal, encoding : str, optional
+        Of a text file: what parts its cells, its decimal mark, and its encoding if that isn't UTF-8.
+    sheet : str, optional
+        Which sheet of a workbook to read.
+    fill : float, optional
+        The number to put for missing feature values.
+    label_xml : path, optional
+        An ARFF file's list of labels, if it isn't beside it.
+
+    Returns
+    -------
+    Bags
+        Their `schema` has the role of each column, and their `notes` whatever was assumed or left out.
+        Something that was left out is also a warning.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> read(pd.DataFrame({"bag_id": ["a", "a", "b"], "labels": ["sea", "sea", None], "depth": [0.5, 2, 3]}))
+    <2 bags (1 labelled), 3 instances, 1 feature and 1 label>
     """
-    bags = _read(source, _checked(options), None)
-    for note in bags.notes:
-        if note.startswith(LEFT_OUT) and not _is_store(source):
-            warnings.warn(note, stacklevel=2)
-    return bags
+    return read_aloud(source, Request(ReadOptions.checked(options)))
 
 
-def ingest(source: Any, store: str | Path, *, append: bool = False, overwrite: bool = False, **options: Any) -> Bags:
-    """Copy what `read` would give into a store, without holding it in memory, and return the store opened.
+def ingest(source: Any, store: PathLike, *, append: bool = False, overwrite: bool = False, **options: Any) -> Bags:
+    """Copy what `read` would give into a store, all or nothing, without holding it in memory.
 
-    `append` adds the bags to a store, all or nothing, and refuses ids that it has.
+    Parameters
+    ----------
+    source : path, data frame, Bags or arrays
+    store : path
+    append : bool
+        Add the bags to a store. Ids that it has already are refused.
+    overwrite : bool
+        Replace a store, and never anything else. Its earlier labels stay in its history.
+    **options
+        Those of `read`.
+
+    Returns
+    -------
+    Bags
+        The store, opened.
     """
+    request = Request(ReadOptions.checked(options))
     if append:
-        open_store(store)  # it must be there already
+        Folder(store, KIND)  # it must be there already
     with writing(store, KIND, overwrite=overwrite or append) as writer:
-        bags = _read(source, _checked(options), writer)
         if append:
-            append_bags(writer, open_store(store), bags)
+            check_appendable(writer)
+            old = open_store(store)
+            new = read_source(source, replace(request, known_features=old.feature_names or ()), writer)
+            append_bags(writer, old, new)
         else:
-            put_bags(writer, bags)
+            put_bags(writer, read_source(source, request, writer), "ingest")
     return open_store(store)
 
 
-def is_readable(path: Path) -> bool:
-    return ending(path) in ENDINGS or (path / "zarr.json").exists()
+def read_aloud(source: Any, request: Request) -> Bags:
+    bags = read_source(source, request)
+    was_read_before = isinstance(source, Bags) or sources.is_store(source)
+    for note in bags.notes:
+        if note.startswith(LEFT_OUT) and not was_read_before:
+            warnings.warn(note, stacklevel=3)
+    return bags
 
 
-def _is_table(source: Any) -> bool:
-    return isinstance(source, pa.Table) or (hasattr(source, "columns") and hasattr(source, "index"))
+def read_source(source: Any, request: Request, writer: Writer | None = None) -> Bags:
+    """With a writer, the readers that stream put the instances straight into its folder."""
+    options = request.options
+    with sources.opened(source, options.labels) as found:
+        labels = found.label_file if options.labels is None else options.labels
+        if labels is None:
+            refuse_unused(request, found.options, found.kind)
+            return _read_data(found, request, writer)
+
+        sheet_options = options.only(options.given() - ONE_FILES_OPTIONS.intersection(found.options))
+        sheet = LabelFile.open(labels, sheet_options)
+        refuse_unused(request, {*found.options, *sheet.options}, f"{found.kind}, nor to its label file")
+        data_request = replace(request, options=replace(options, labels=labels), other_columns=sheet.rows.column_names)
+        bags = _read_data(found, data_request, writer)
+    return relabelled(bags, sheet, replace(request, other_columns=columns_of(bags), known_features=()))
 
 
-def _checked(options: dict[str, Any]) -> ReadOptions:
-    known = [field.name for field in fields(ReadOptions)]
-    if strangers := [name for name in options if name not in known]:
-        raise InputError(f"there is no reading option {some(strangers)}, only {', '.join(known)}")
-    if options.get("decimal") not in (None, ".", ","):
-        raise InputError(f"decimal must be '.' or ',', got {options['decimal']!r}")
-    return ReadOptions(**{name: value for name, value in options.items() if value is not None})
-
-
-def _is_store(source: Any) -> bool:
-    return isinstance(source, str | Path) and filesystem(absolute(source)).exists(f"{absolute(source)}/zarr.json")
-
-
-def _read(source: Any, options: ReadOptions, writer: Writer | None) -> Bags:
-    collector = Collector(options, writer)
-    if _is_table(source):
-        with naming(source):
-            bags = frames.read_tables(frames.frame_tables(source), collector)
-    elif isinstance(source, str | Path) and not _is_store(source):
-        check_exists(source)
-        with naming(source):
-            bags = _read_path(absolute(source), collector)
-    else:
-        bags = open_store(source) if isinstance(source, str | Path) else as_bags(source)
-        bags = bags.with_labels(bags.labels, empty=options.empty) if options.empty else bags
-    labels = collector.options.labels
-    return bags if labels is None else relabelled(bags, labels, options)
-
-
-def _read_path(path: str, collector: Collector) -> Bags:
-    options = collector.options
-    if filesystem(path).isdir(path):
-        return _read_folder(path, collector)
-    empty = options.empty or (None if options.labels is None else "negative")  # its own labels are replaced
-    kind = ending(path)
-    if kind in DELIMITED:
-        return delimited.read(path, collector)
-    if kind in PARQUET:
-        return frames.read_parquet([path], collector)
-    if kind in JSON_LINES:
-        return frames.read_tables(frames.json_tables(path, options), collector)
-    if kind == ".arff":
-        return arff.read(path, collector)
-    if kind == ".npz":
-        return npz.read(path, empty)
-    if kind == ".mat":
-        return matlab.read(path, empty)
-    raise InputError(f"unknown format; expected a store, a folder, or a file ending in {', '.join(ENDINGS)}")
-
-
-def _read_folder(path: str, collector: Collector) -> Bags:
-    files, prefix = filesystem(path), path.partition("://")[0] + "://" if "://" in path else ""
-    root = prefix + files._strip_protocol(path)
-    found = sorted((prefix + name for name in files.find(path)), key=natural_order)
-    found = [name for name in found if not any(part[:1] in (".", "_") for part in name.removeprefix(root).split("/"))]
-    if arrays := [Path(name) for name in found if ending(name) in bag_files.ENDINGS]:
-        tables = [name for name in found if ending(name) in TABLE_ENDINGS and ending(name) != ".txt"]
-        tables = [name for name in tables if "label" in Path(name).name.lower()] or tables
-        if collector.options.labels is None and len(tables) > 1:
-            names = [Path(name).name for name in tables]
-            raise InputError(f"has several tables, {some(names)}; name one in {option('labels')}")
-        if collector.options.labels is None and tables:
-            collector.options = replace(collector.options, labels=tables[0])
-        return bag_files.read(arrays, collector)
-    if parts := [name for name in found if ending(name) in PARQUET]:
-        return frames.read_parquet(parts, collector, root)
-    raise InputError("is a folder, but not a store, nor of .parquet, .npy or .h5 files")
-
-
-def natural_order(name: str) -> tuple[str, str]:
-    """So that part10 comes after part9."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(30), name), name
+def _read_data(source: sources.Source, request: Request, writer: Writer | None) -> Bags:
+    with nullcontext() if source.name is None else naming(source.name):
+        bags = source.read(request, writer)
+    return replace(bags, notes=[*source.notes, *bags.notes]) if source.notes else bags

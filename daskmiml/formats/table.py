@@ -1,149 +1,135 @@
-"""Tables with a row for each instance, from any source of Arrow tables."""
+"""Bags from tables of any format, with a row for each instance or for each bag."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskmiml.data.bags import Bags
+from daskmiml.data.features import folded
 from daskmiml.errors import InputError, some
+from daskmiml.formats import cells
+from daskmiml.formats.cells import RowError
 from daskmiml.formats.collect import Batch, Collector
-from daskmiml.formats.columns import Roles, kind_of
-from daskmiml.formats.options import ReadOptions, option
-from daskmiml.formats.tags import ANSWERS, Tags, check_separator, matrix_tags, parse_cell, tidy
-from daskmiml.runtime.arrays import TEXT
+from daskmiml.formats.marks import holds_marks
+from daskmiml.formats.options import option
+from daskmiml.formats.schema import Column, Declared, Schema
+from daskmiml.formats.tags import label_cells
+
+SAMPLE_ROWS = 1000
+TOTALS = ("total", "totals", "grand_total", "sum")
 
 
-class RowError(InputError):
-    """A fault in a row of one batch, whose place in the whole table only the caller knows."""
+@dataclass(frozen=True)
+class Table:
+    """One file or data frame, of which only the first rows have been read."""
 
-    def __init__(self, row: int, problem: str) -> None:
-        super().__init__(row, problem)
-        self.row, self.problem = row, problem
+    sample: pa.Table
+    parts: Callable[[Sequence[str]], Iterator[pa.Table]]  # all rows, given the columns that are wanted as numbers
+    declared: Declared = field(default_factory=Declared)
+    untyped: Sequence[str] = ()  # the columns in which numbers are text
+    notes: Sequence[str] = ()
 
-    def placed(self, rows_before: int) -> InputError:
-        return InputError(f"row {rows_before + self.row + 1} {self.problem}")
+    def columns(self) -> list[Column]:
+        untyped = set(self.untyped)
+        return [
+            Column(name, cells.kind_of(column, untyped=name in untyped), column)
+            for name, column in zip(self.sample.column_names, self.sample.columns, strict=True)
+        ]
 
-
-def collect(batches: Iterable[Batch], roles: Roles, names: list[str] | None, collector: Collector) -> Bags:
-    collector.notes += roles.notes
-    collector.feature_names = names
-    collector.label_names = list(roles.label_columns.values()) or None
-    n_rows = 0
-    try:
-        for batch in batches:
-            collector.add(batch)
-            n_rows += len(batch.values)
-    except RowError as error:
-        raise error.placed(n_rows) from None
-    return collector.finish()
-
-
-def feature_names(sample: pa.Table, roles: Roles) -> list[str] | None:
-    return None if kind_of(sample[roles.features[0]]) == "list" else [tidy(name) for name in roles.features]
+    def batches(self, schema: Schema) -> Iterator[Batch]:
+        n_rows = 0
+        for part in self.parts([name for name in schema.features if name not in schema.vectors]):
+            try:
+                batch = to_batch(part, schema)
+            except RowError as error:
+                raise error.placed(n_rows) from None
+            n_rows += batch.n_rows
+            yield batch
 
 
-def to_batch(table: pa.Table, roles: Roles, options: ReadOptions) -> Batch:
-    used = [roles.bag, roles.labels, roles.instance_id, *roles.label_columns, *roles.features, *roles.carried]
-    if missing := sorted({name for name in used if name is not None} - set(table.column_names)):
-        raise RowError(0, f"and those after it lack the column {some(missing)}")
+def add_file(collector: Collector, batches: Iterable[Batch]) -> None:
+    collector.rows_in_file = 0
+    for batch in batches:
+        collector.add(batch)
+
+
+def check_no_totals(bags: Bags) -> None:
+    last = str(bags.id_column[-1])
+    if len(bags) > 1 and folded(last) in TOTALS and bags.sizes[-1] == 1 and not bags.labelled[-1]:
+        raise InputError(f"its last row, {last!r}, looks like a spreadsheet's totals; delete it, or give it another id")
+
+
+def to_batch(table: pa.Table, schema: Schema) -> Batch:
+    _check_columns(table, schema)
     table = without_blank_rows(table)
-    extras = {f"column-{tidy(name)}": _texts(table[name]) for name in roles.carried}
-    if roles.instance_id is not None:
-        ids = table[roles.instance_id]
-        whole = pa.types.is_integer(ids.type) and not ids.null_count
-        extras["instance_ids"] = ids.to_numpy().astype(np.int64) if whole else np.strings.strip(_texts(ids))
-    bags = None if roles.bag is None else bag_ids(table[roles.bag])
-    return Batch(_features(table, roles.features), bags, row_tags(table, roles, options), extras)
+    values, sizes = _features(table, schema)
+    rows = np.arange(len(table)) if sizes is None else np.repeat(np.arange(len(table)), sizes)
+
+    def of_instances(name: str) -> pa.ChunkedArray:
+        """Beside a bag's instances, a list of the same length has a cell for each."""
+        column = table[name]
+        if sizes is None:
+            return column
+        if cells.is_list(column.type) and np.array_equal(pc.list_value_length(column).fill_null(0), sizes):
+            return pc.list_flatten(column)
+        return column.take(rows)
+
+    extras = {f"column-{name}": cells.texts(of_instances(column)) for column, name in schema.carried.items()}
+    if schema.instance_id is not None:
+        extras["instance_ids"] = cells.instance_ids(of_instances(schema.instance_id), verbatim=schema.verbatim)
+    bags = None if schema.bag is None else cells.ids(table[schema.bag], verbatim=schema.verbatim).take(rows)
+    labels = label_cells(table, schema)
+    return Batch(values, bags, labels and labels.take(rows), extras, rows)
 
 
 def without_blank_rows(table: pa.Table) -> pa.Table:
-    if all(column.null_count for column in table.itercolumns()):
+    if table.num_columns and all(column.null_count for column in table.itercolumns()):
         return table.filter(reduce(pc.or_, (column.is_valid() for column in table.itercolumns())))
     return table
 
 
-def bag_ids(column: pa.ChunkedArray) -> tuple[np.ndarray, list[str]]:
-    codes, cells = _distinct(column)
-    ids = ["" if cell is None else tidy(cell) for cell in cells]
-    if "" in ids:
-        raise RowError(int(np.argmax(codes == ids.index(""))), "has no bag id")
-    return codes, ids
+def _check_columns(table: pa.Table, schema: Schema) -> None:
+    present = set(table.column_names)
+    needed = {name for role, columns in schema.roles().items() if role != "left out" for name in columns}
+    if missing := sorted(needed - present):
+        raise RowError(0, f"and those after it lack the column {some(missing)}")
+    if extra := sorted(present - set(schema.columns)):
+        raise RowError(0, f"and those after it have the column {some(extra)}, which the first rows lack")
+    for name in present.intersection(schema.blank):
+        column = table[name]
+        is_data = cells.kind_of(column, untyped=True) == "number" and not schema.vectors
+        if is_data or (schema.labels is None and holds_marks(column)):
+            settle = f"{option('feature_columns')}, {option('label_columns')} or {option('ignore_columns')}"
+            raise InputError(f"the column {name!r} is blank in the first rows but not later; name it in {settle}")
 
 
-def row_tags(table: pa.Table, roles: Roles, options: ReadOptions) -> Tags | None:
-    if roles.label_columns:
-        answers = np.column_stack([_answers(table[name], name) for name in roles.label_columns])
-        if (answers == -1).any() and (answers == 0).any():
-            raise RowError(int((answers == -1).any(axis=1).argmax()), "has a label of -1 where others have 0")
-        return matrix_tags(answers, list(roles.label_columns.values()))
-    if roles.labels is None:
-        return None
-    column = table[roles.labels]
-    if pa.types.is_nested(column.type):
-        places: dict[Any, int] = {}
-        rows = (cell if cell is None else tuple(map(str, cell)) for cell in column.to_pylist())
-        codes, cells = np.array([places.setdefault(row, len(places)) for row in rows], int), list(places)
-        lists = [cell for cell in cells if cell]
-        alike_with_repeats = len(set(map(len, lists))) == 1 and any(len(set(cell)) < len(cell) for cell in lists)
-        if kind_of(column) == "list" and alike_with_repeats:
-            raise RowError(0, f"has 0/1 lists in {roles.labels!r}, which must list label names")
-    else:
-        codes, cells = _distinct(column)
-    if options.label_separator is None:
-        check_separator(cells)
-    return codes, [parse_cell(cell, options.label_separator) for cell in cells]
+def _features(table: pa.Table, schema: Schema) -> cells.Vectors:
+    if not schema.vectors:
+        return cells.Vectors(_numbers(table.select(list(schema.features))), None)
+    parts = [
+        cells.vectors(table[name], name)
+        if name in schema.vectors
+        else cells.Vectors(_numbers(table.select([name])), None)
+        for name in schema.features
+    ]
+    first = parts[0]
+    if len({None if part.sizes is None else part.sizes.tobytes() for part in parts}) > 1:
+        raise RowError(0, f"or one soon after has unequal numbers of instances in {some(schema.features)}")
+    return first if len(parts) == 1 else cells.Vectors(np.hstack([part.values for part in parts]), first.sizes)
 
 
-def _distinct(column: pa.ChunkedArray) -> tuple[np.ndarray, list[Any]]:
-    coded = column.cast(pa.string()).combine_chunks().dictionary_encode(null_encoding="encode")
-    return coded.indices.to_numpy(), coded.dictionary.to_pylist()
-
-
-def _texts(column: pa.ChunkedArray) -> np.ndarray:
-    return np.array(["" if cell is None else str(cell) for cell in column.to_pylist()], TEXT)
-
-
-def _answers(column: pa.ChunkedArray, name: str) -> np.ndarray:
-    codes, cells = _distinct(column)
-    words = [(cell or "").strip().lower() for cell in cells]
-    for place, word in enumerate(words):
-        if word not in ANSWERS:
-            row = int(np.argmax(codes == place))
-            raise RowError(row, f"has {word[:40]!r} for the label {name!r}, not 0, 1 or blank")
-    return np.array([ANSWERS[word] for word in words], np.float32)[codes]
-
-
-def _features(table: pa.Table, names: Sequence[str]) -> np.ndarray:
-    if len(names) == 1 and kind_of(table[names[0]]) == "list":
-        return _embeddings(table[names[0]].combine_chunks(), names[0])
-    table = table.select(names)
-    # Whole numbers become floats, so that a later batch with a missing value has the same type.
-    kind = pa.float32() if set(table.schema.types) <= {pa.float32(), pa.float16()} else pa.float64()
-    if set(table.schema.types) != {kind}:
-        table = pa.table([_numbers(table[name], name, kind) for name in names], names)
+def _numbers(table: pa.Table) -> np.ndarray:
+    """Whole numbers become floats, so that a later batch with a missing value has the same type."""
+    types = set(table.schema.types)
+    wanted = pa.float32() if types <= {pa.float32(), pa.float16()} else pa.float64()
+    if types != {wanted}:
+        columns = zip(table.column_names, table.columns, strict=True)
+        table = pa.table([cells.numbers(column, name).cast(wanted) for name, column in columns], table.column_names)
     parts = [batch.to_tensor(null_to_nan=True).to_numpy() for batch in table.to_batches() if len(batch)]
-    return parts[0] if len(parts) == 1 else np.concatenate([np.empty((0, len(names)), kind.to_pandas_dtype()), *parts])
-
-
-def _numbers(column: pa.ChunkedArray, name: str, kind: pa.DataType) -> pa.ChunkedArray:
-    try:
-        return column.cast(kind, safe=False)
-    except pa.ArrowException as error:
-        raise RowError(0, f"or one soon after has no number in {name!r}: {error}") from error
-
-
-def _embeddings(column: pa.Array, name: str) -> np.ndarray:
-    column = column.storage if isinstance(column, pa.ExtensionArray) else column
-    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-    if (odd := (lengths != lengths[:1]) | (lengths == 0)).any():
-        raise RowError(int(odd.argmax()), f"has {lengths[odd.argmax()]} numbers in {name!r}, unlike the others")
-    flat = column.flatten()
-    if pa.types.is_nested(flat.type):
-        advice = f"give each instance a row, or other {option('feature_columns')}"
-        raise RowError(0, f"has lists of lists in {name!r}; {advice}")
-    values = flat.to_numpy(zero_copy_only=False).reshape(len(column), lengths.max(initial=0))
-    return values if values.dtype.kind == "f" else values.astype(float)
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate([np.empty((0, table.num_columns), wanted.to_pandas_dtype()), *parts])

@@ -12,7 +12,7 @@ from daskmiml.graph.exact import fits_in_memory, search_exact
 from daskmiml.graph.space import Space
 from daskmiml.kernels.selection import neighbor_indices, squared_distances
 from daskmiml.runtime.arrays import LazyArray, block, natural_blocks
-from daskmiml.runtime.resources import active_client
+from daskmiml.runtime.machine import active_client
 from daskmiml.runtime.tasks import compute_in_order, task
 from daskmiml.storage.scratch import Stage
 

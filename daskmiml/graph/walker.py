@@ -1,5 +1,6 @@
 """A finished walk: the scores of its bags and of new ones, and where a score came from."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -48,6 +49,14 @@ class Walker(NamedTuple):
         state = walk_all(graph, Walk(labels, settings.alpha, (settings.correction,)), corpus)
         bags = replace(corpus.bags, labels=labels, carried={})
         return cls(bags, graph.linker, state, settings.alpha, frequencies, label_factors(frequencies, settings))
+
+    def with_arrays(self, move: Callable[[list[Array]], list[Array]]) -> "Walker":
+        """The same walk, after `move` has had the arrays that a fit may leave in scratch space."""
+        index = self.linker.index
+        if index is None:
+            return self._replace(state=move(self.state))
+        layout, *state = move([index.layout, *self.state])
+        return self._replace(state=state, linker=replace(self.linker, index=index._replace(layout=layout)))
 
     def fitted_scores(self, rows: np.ndarray | None) -> Array:
         return self._scores(tuple(part if rows is None else subset(part, rows) for part in self.state))

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from numbers import Integral
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,6 +16,7 @@ from daskmiml.data.labels import Empty, Labels, names_its_labels
 from daskmiml.errors import InputError
 from daskmiml.metrics import average_precision
 from daskmiml.models import saving
+from daskmiml.storage.paths import PathLike
 
 
 class Model(ClassifierMixin, BaseEstimator, ABC):
@@ -40,7 +40,8 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
 
         Labels that have names are matched by name, and those that the model lacks rank last.
         """
-        bags = labelled_bags(X, y, "negative")
+        check_is_fitted(self)
+        bags = labelled_bags(X, y, "negative", self.feature_names_)
         truth, scores = bags.labels, self.decision_function(bags)
         numbered = truth.names == list(map(str, range(len(truth.names))))
         if (y is None or names_its_labels(y)) and not (numbered and truth.shape == scores.shape):
@@ -48,7 +49,7 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
             scores = np.pad(scores, ((0, 0), (0, truth.shape[1] - scores.shape[1])), constant_values=-np.inf)
         return average_precision(truth, scores)
 
-    def save(self, path: str | Path, *, overwrite: bool = False) -> int:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> int:
         """Write a folder for `daskmiml.load`, and return its size in bytes. `overwrite` replaces only a model."""
         check_is_fitted(self)
         return saving.save(self, path, overwrite=overwrite)
@@ -84,28 +85,41 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _as_fitted(self, X: Any) -> Bags:
+    def _as_fitted(self, X: Any, y: Any = None) -> Bags:
         check_is_fitted(self)
-        bags = input_bags(X)
+        bags = input_bags(X, y, self.feature_names_)
         instances = match_features(bags.instances, bags.feature_names, self.n_features_in_, self.feature_names_)
         if instances is bags.instances:
             return bags
         return replace(bags, instances=instances, feature_names=self.feature_names_)
 
 
-def input_bags(X: Any) -> Bags:
+def input_bags(X: Any, y: Any = None, known_features: list[str] | None = None) -> Bags:
     """A data frame is read as a table, so that its ids and text never become features. No label is guessed."""
     if not hasattr(X, "columns"):
         return as_bags(X)
-    from daskmiml.formats.reading import read
+    from daskmiml.formats.options import ReadOptions, Request
+    from daskmiml.formats.reading import read_aloud
 
-    return read(X, label_columns=())
+    options = ReadOptions(label_columns=[], ignore_columns=_shared_columns(X, y))
+    # Once a model is fitted, a name such as "time" no longer decides what is a feature.
+    labels_apart = y is not None and known_features is None
+    request = Request(options, known_features=known_features or (), labels_apart=labels_apart, bags_are="rows")
+    return read_aloud(X, request)
 
 
-def labelled_bags(X: Any, y: Any, empty: Empty) -> Bags:
+def labelled_bags(X: Any, y: Any, empty: Empty, known_features: list[str] | None = None) -> Bags:
     """The arguments of `fit` as one object."""
-    bags = input_bags(X)
+    bags = input_bags(X, y, known_features)
     return bags if y is None and empty is None else bags.with_labels(bags.labels if y is None else y, empty=empty)
+
+
+def _shared_columns(X: Any, y: Any) -> list[str]:
+    """Those that `y` was taken from, as in `fit(frame, frame["class"])`."""
+    if not (hasattr(X, "equals") and hasattr(y, "iloc")):
+        return []
+    targets = dict(y.items()) if y.ndim == 2 else {y.name: y}
+    return [str(name) for name, column in targets.items() if name in X.columns and X[name].equals(column)]
 
 
 def check_learnable(labels: Labels) -> None:

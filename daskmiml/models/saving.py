@@ -1,11 +1,11 @@
 """Saved models. The names and fields of the types listed here are the stored format."""
 
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
-from daskmiml.storage.arrays import absolute
-from daskmiml.storage.folders import Folder, filesystem, read_record, writing
+from daskmiml.storage.folders import read_folder, writing
+from daskmiml.storage.paths import PathLike, locate, sizes_under
+from daskmiml.storage.records import RECORD, read_record
 from daskmiml.storage.trees import get_tree, put_tree
 
 KIND, STATE = "model", "stream state"
@@ -43,17 +43,22 @@ HOMES = {
 }
 
 
-def save(model: Any, path: str | Path, *, overwrite: bool = False) -> int:
+def save(model: Any, path: PathLike, *, overwrite: bool = False) -> int:
     with writing(path, KIND, overwrite=overwrite) as writer:
         put_tree(writer, model)
-    return int(filesystem(writer.location).du(writer.location))
+    array_bytes = sum(sum(sizes_under(array.location).values()) for array in writer.arrays.values())
+    return array_bytes + (writer.location / RECORD).stat().st_size
 
 
-def load(path: str | Path) -> Any:
+def load(path: PathLike) -> Any:
     """Open a model that `save` wrote, or that of a stream's state folder. Nothing in it is run as code."""
-    if (read_record(absolute(path)) or {}).get("kind") == STATE:
-        return get_tree(Folder(path, STATE), find_type).model
-    return get_tree(Folder(path, KIND), find_type)
+    if (read_record(locate(path)) or {}).get("kind") == STATE:
+        return load_tree(path, STATE).model
+    return load_tree(path, KIND)
+
+
+def load_tree(path: PathLike, kind: str) -> Any:
+    return read_folder(path, kind, lambda folder: get_tree(folder, find_type))
 
 
 def find_type(name: str) -> Any:

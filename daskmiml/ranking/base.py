@@ -9,14 +9,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskmiml.data.bags import Bags
 from daskmiml.data.corpus import Corpus
-from daskmiml.data.instances import detached
+from daskmiml.data.detaching import detached
 from daskmiml.data.labels import Empty, Labels
 from daskmiml.errors import InputError, check_count, some
+from daskmiml.graph.walker import Walker
 from daskmiml.kernels.offsets import bag_numbers
 from daskmiml.models.base import Model, check_learnable, labelled_bags
 from daskmiml.runtime.arrays import Array, Mapped, Numbers, held_if_small, subset
 from daskmiml.scoring.calibration import Calibration
 from daskmiml.scoring.ordering import fall_back, weigh_instances
+from daskmiml.storage.handover import handed_over, in_memory
 
 
 class Explanation(NamedTuple):
@@ -37,6 +39,7 @@ class Ranker(Model):
     calibration_: Calibration
     _bags: Bags | None = None  # those given to `fit`; they aren't saved
     _scores: Array | None = None
+    _walker: Walker | None = None
 
     def fit(self, X: Any, y: Any = None, *, empty: Empty = None) -> Self:
         """Learn from bags, labelled and not.
@@ -44,10 +47,19 @@ class Ranker(Model):
         `y` defaults to the bags' own labels. It and `empty` are as in `Bags.from_arrays`.
         """
         bags = labelled_bags(X, y, empty)
-        return self.fit_corpus(Corpus(replace(bags, instances=detached(bags.instances))), bags.labels)
+        self._check_parameters()
+        check_learnable(bags.labels)  # before the instances are copied
+        bags = detached(bags)
+        self.fit_corpus(Corpus(bags), bags.labels)
+        if self._walker:
+            self._walker = self._walker.with_arrays(handed_over)
+        return self
 
     def fit_corpus(self, corpus: Corpus, labels: Labels) -> Self:
-        """`fit`, reusing what other folds and models have found out about the same corpus."""
+        """`fit`, reusing what other folds and models have found out about the same corpus.
+
+        The model may use the corpus's arrays and scratch space, so it lasts only as long as the job.
+        """
         self._check_parameters()
         check_learnable(labels)
         self.__dict__.pop("n_features_in_", None)  # a refit that fails mustn't leave half of each model
@@ -56,6 +68,15 @@ class Ranker(Model):
         self.label_names_, self.feature_names_ = labels.names, corpus.bags.feature_names
         self.n_features_in_ = corpus.bags.n_features
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle outlives this process, and so holds what the model keeps in temporary files."""
+        state = dict(super().__getstate__())
+        if self._walker:
+            state["_walker"] = self._walker.with_arrays(in_memory)
+        if not isinstance(self._scores, np.ndarray):
+            state.pop("_scores", None)
+        return state
 
     @property
     def scores_(self) -> Array:

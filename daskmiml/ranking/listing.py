@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import starmap
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +16,12 @@ from daskmiml.runtime.blocks import between
 from daskmiml.runtime.tasks import compute_in_order, share, task
 from daskmiml.scoring.keys import key_instances
 from daskmiml.scoring.ordering import Ranked, best_of, top_bags, top_labels
+from daskmiml.storage.files import Output
 from daskmiml.storage.scratch import current_scratch
 
 
 class Listing(NamedTuple):
-    out: str | Path
+    out: Output
     top: int  # labels for each bag, besides any others that are predicted
     per_label: int | None  # list so many bags for each label instead
     key_instance: bool

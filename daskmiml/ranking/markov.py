@@ -75,6 +75,7 @@ class MarkovMIML(Ranker):
     """
 
     _stored = ("_walker",)
+    _walker: Walker
 
     def __init__(
         self,

@@ -2,11 +2,8 @@
 
 import logging
 import pkgutil
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -17,6 +14,7 @@ from dask.utils import format_bytes
 
 from daskmiml import __version__
 from daskmiml.errors import ClusterError, InputError
+from daskmiml.runtime.machine import active_client, enclosing_worker, memory_limit
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -36,41 +34,14 @@ class _Known:
 _known: WeakKeyDictionary["Client", _Known] = WeakKeyDictionary()
 
 
-_inside: ContextVar[bool] = ContextVar("inside", default=False)
-
-
-@contextmanager
-def inside_a_task() -> Iterator[None]:
-    """Run tasks on the spot: waiting for others from within one could stall every thread."""
-    token = _inside.set(True)
-    try:
-        yield
-    finally:
-        _inside.reset(token)
-
-
-def is_inside_a_task() -> bool:
-    return _inside.get()
-
-
-def active_client() -> "Client | None":
-    if _inside.get() or "distributed" not in sys.modules:  # then there is none, and importing it is slow
-        return None
-    from distributed import Client
-
-    try:
-        return Client.current()
-    except ValueError:
-        return None
-
-
 def workers(client: "Client") -> dict[str, Any]:
     """The cluster's workers, once there is one: under a batch system they come later, and are replaced."""
     known = _known.setdefault(client, _Known())
     if time.monotonic() > known.asked_at + FRESH_SECONDS:
         while not (present := client.scheduler_info(n_workers=-1)["workers"]):
             logging.getLogger("daskmiml").warning("Waiting for the cluster to get a worker")
-            client.wait_for_workers(1)
+            # An adaptive cluster starts a worker only for a task, so waiting without one would never end.
+            client.submit(int, pure=False).result()
         known.workers, known.asked_at = present, time.monotonic()
     for address, version in _ask(client, "version", pkgutil.resolve_name, "daskmiml:__version__").items():
         if version != __version__:
@@ -93,6 +64,8 @@ def check_on_workers(name: str, complaint: str, check: Callable[..., Any], *args
 
 
 def thread_count() -> int:
+    if enclosing_worker() is not None:
+        return 1
     if (client := active_client()) is None:
         return dask.config.get("num_workers", None) or CPU_COUNT
     return sum(worker["nthreads"] for worker in workers(client).values())
@@ -115,12 +88,14 @@ def require_memory(task_bytes: int, job: str) -> None:
 
 
 def _tightest() -> tuple[int, int]:
-    """The memory limit and threads of the worker with the least for each. On threads, half the machine's."""
-    from psutil import virtual_memory
-
+    """The memory limit and threads of the worker with the least for each. On threads, about half of ours."""
+    shared_limit = memory_limit() // 2
+    if (worker := enclosing_worker()) is not None:
+        return worker.memory_manager.memory_limit or shared_limit, worker.state.nthreads
     if (client := active_client()) is None:
-        return virtual_memory().total // 2, thread_count()
-    limits = [(w["memory_limit"] or virtual_memory().total // 2, w["nthreads"]) for w in workers(client).values()]
+        # In a small container, half of the limit would go on the imports alone.
+        return min(memory_limit(), shared_limit + IMPORT_BYTES), thread_count()
+    limits = [(w["memory_limit"] or shared_limit, w["nthreads"]) for w in workers(client).values()]
     return min(limits, key=lambda pair: (pair[0] * USABLE - IMPORT_BYTES) / pair[1])
 
 

@@ -14,8 +14,9 @@ from dask.callbacks import Callback
 from dask.delayed import Delayed, delayed
 from threadpoolctl import ThreadpoolController
 
+from daskmiml.runtime.machine import active_client, after_fork, is_inside_a_task, thread_pool
 from daskmiml.runtime.progress import current_listener, enter_stage
-from daskmiml.runtime.resources import active_client, is_inside_a_task, thread_count
+from daskmiml.runtime.resources import thread_count
 
 
 def task(function: Callable[..., Any], *args: Any) -> Any:
@@ -50,8 +51,15 @@ def compute(tasks: Sequence[Delayed], stage: str | None = None) -> list[Any]:
     if is_inside_a_task():
         return list(dask.compute(*tasks, scheduler=dask.get, callbacks=[]))
     with _single_threaded_blas(), _progress(stage):
-        # Left to find its own scheduler, Dask imports `distributed`.
-        return list(dask.compute(*tasks, scheduler=dask.config.get("scheduler", None) or dask.threaded.get))
+        return list(dask.compute(*tasks, scheduler=_local_scheduler()))
+
+
+def _local_scheduler() -> Any:
+    """The user's choice in Dask's settings, unless that is threads, or a client that can't be used from here."""
+    chosen = dask.config.get("scheduler", None)
+    if chosen not in (None, "threads", "threading", "distributed", "dask.distributed"):
+        return chosen
+    return functools.partial(dask.threaded.get, pool=thread_pool(thread_count()))
 
 
 def keep(tasks: Sequence[Delayed], stage: str | None = None) -> list[Any]:
@@ -121,3 +129,12 @@ def _single_threaded_blas() -> Iterator[None]:
             limit = _limits.pop()
             if not _limits:
                 limit.restore_original_limits()
+
+
+def _renew_the_lock() -> None:
+    """Another thread of the parent may have held it at the fork."""
+    global _limits_lock
+    _limits_lock = threading.Lock()
+
+
+after_fork(_renew_the_lock)

@@ -1,12 +1,14 @@
 """One zarr array, guarded so that a missing or damaged chunk is an error and never zeros."""
 
+import asyncio
+import hashlib
 import math
 import platform
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import google_crc32c
 import numpy as np
@@ -20,35 +22,24 @@ from daskmiml.errors import StoreError
 from daskmiml.runtime.arrays import TEXT, LazyArray, Rows, places_by_value
 from daskmiml.runtime.resources import check_on_workers
 from daskmiml.runtime.tasks import constant, task
+from daskmiml.storage.files import write_file
+from daskmiml.storage.paths import (
+    Place,
+    filesystem,
+    is_remote,
+    locate,
+    naming_failures,
+    read_file,
+    remove_file,
+    sizes_under,
+    storage_options,
+)
+from daskmiml.storage.records import RECORD, Record, read_record
 
 CHUNK_BYTES = 4_000_000
 TEXT_CHUNK_ROWS = 16_384
+CRC_BYTES = 4
 CRC_RESIDUE = 0x48674BC7  # the CRC-32C of anything that ends in its own
-
-
-def is_remote(location: str) -> bool:
-    return "://" in location
-
-
-def absolute(location: str | Path) -> str:
-    """Workers may have another working directory."""
-    text = str(location).removeprefix("file://")
-    return text.rstrip("/") if is_remote(text) else str(Path(text).expanduser().absolute())
-
-
-def open_store(location: str, *, read_only: bool) -> Store:
-    if is_remote(location):
-        return FsspecStore.from_url(location, read_only=read_only)
-    return LocalStore(location, read_only=read_only)
-
-
-@contextmanager
-def naming_failures(location: str) -> Iterator[None]:
-    """The system's error for a full disk doesn't say where."""
-    try:
-        yield
-    except OSError as error:
-        raise StoreError(f"can't write {location}: {error.strerror or error}") from error
 
 
 class _NoGaps(WrapperStore):
@@ -59,41 +50,87 @@ class _NoGaps(WrapperStore):
         return value
 
 
+class _Careful(WrapperStore):
+    """Writes through our own functions: zarr's never sync, and on S3 they expand brackets when they delete."""
+
+    def __init__(self, place: Place, sync: bool) -> None:
+        super().__init__(_zarr_store(place, read_only=False))
+        self.place = place
+        self.sync = sync
+
+    async def set(self, key: str, value: Any) -> None:
+        await asyncio.to_thread(write_file, self.place / key, memoryview(value.as_numpy_array()), sync=self.sync)
+
+    async def delete(self, key: str) -> None:
+        await asyncio.to_thread(remove_file, self.place / key)
+
+
+def _zarr_store(place: Place, *, read_only: bool) -> Store:
+    if isinstance(place, Path):
+        return LocalStore(place, read_only=read_only)
+    return FsspecStore.from_url(str(place), storage_options(place), read_only=read_only)
+
+
 class StoredArray(LazyArray):
-    """A place and a description, light enough to send to a worker, which reads the rows itself."""
+    """A place and a description, light enough to send to a worker, which reads the rows itself.
+
+    `identity` is random, and tells the array from any other that comes to lie in its place. An append that has to
+    rewrite an array gives the new one the same `lineage`, by which readers of the old one find their rows again.
+    """
 
     owner: object = None  # whatever must stay alive for the array to stay on disk
 
     def __init__(
-        self, location: str, shape: list[int], dtype: str, chunks: list[int], identity: str, compressed: bool
+        self,
+        location: Place,
+        shape: list[int],
+        dtype: str,
+        chunks: list[int],
+        identity: str,
+        compressed: bool,
+        lineage: str | None = None,
     ) -> None:
-        self.location, self.identity, self.compressed = location, identity, compressed
-        self.shape, self.chunks = tuple(shape), tuple(chunks)
+        self.location = location
+        self.shape = tuple(shape)
         self.dtype = TEXT if dtype == "text" else np.dtype(dtype)
+        self.chunks = tuple(chunks)
+        self.identity = identity
+        self.compressed = compressed
+        self.lineage = lineage or identity
 
     @classmethod
-    def create(
-        cls, location: str, shape: tuple[int, ...], dtype: np.dtype, *, compress: bool, chunk_bytes: int = 0
-    ) -> "StoredArray":
-        """An array to fill. Checksums alone read several times faster, so `compress` only what shrinks well."""
-        rows = max(min((chunk_bytes or CHUNK_BYTES) // max(math.prod(shape[1:]) * dtype.itemsize, 1), shape[0]), 1)
-        rows = min(rows, TEXT_CHUNK_ROWS) if dtype.kind in "TU" else rows
+    def planned(
+        cls, location: Place, shape: tuple[int, ...], dtype: np.dtype, *, compress: bool, chunk_bytes: int = 0
+    ) -> Self:
+        """An array to `create`. Checksums alone read several times faster, so `compress` only what shrinks well."""
+        row_bytes = max(math.prod(shape[1:]) * dtype.itemsize, 1)
+        rows = max(min((chunk_bytes or CHUNK_BYTES) // row_bytes, shape[0]), 1)
+        if dtype.kind in "TU":
+            rows = min(rows, TEXT_CHUNK_ROWS)
         chunks = [rows, *(max(size, 1) for size in shape[1:])]
-        array = cls(location, list(shape), _name(dtype), chunks, uuid.uuid4().hex, compress)
-        zarr.create_array(
-            open_store(location, read_only=False),
-            shape=shape,
-            dtype=str if array.dtype == TEXT else array.dtype,
-            chunks=array.chunks,
-            compressors=[BloscCodec(cname="lz4"), Crc32cCodec()] if compress else [Crc32cCodec()],
-            attributes={"identity": array.identity},
-        )
-        return array
+        return cls(location, list(shape), _name(dtype), chunks, uuid.uuid4().hex, compress)
+
+    def create(self) -> Self:
+        with naming_failures(self.location):
+            zarr.create_array(
+                _Careful(self.location, sync=False),
+                shape=self.shape,
+                dtype=str if self.dtype == TEXT else self.dtype,
+                chunks=self.chunks,
+                compressors=[BloscCodec(cname="lz4"), Crc32cCodec()] if self.compressed else [Crc32cCodec()],
+                attributes={"identity": self.identity},
+            )
+        return self
 
     def describe(self) -> dict[str, Any]:
-        shape, chunks = list(self.shape), list(self.chunks)
-        layout = {"shape": shape, "dtype": _name(self.dtype), "chunks": chunks}
-        return {**layout, "identity": self.identity, "compressed": self.compressed}
+        return {
+            "shape": list(self.shape),
+            "dtype": _name(self.dtype),
+            "chunks": list(self.chunks),
+            "identity": self.identity,
+            "compressed": self.compressed,
+            "lineage": self.lineage,
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "owner"}
@@ -103,14 +140,71 @@ class StoredArray(LazyArray):
         return task(StoredArray.read, self, constant(rows))
 
     def check_workers(self) -> None:
-        check_on_workers(self.identity, f"can't see {self.location}", StoredArray.read, self, slice(0, 0))
+        name = f"{self.location} {self.identity}"
+        check_on_workers(name, f"can't see {self.location}", StoredArray.read, self, slice(0, 0))
 
     def read(self, rows: Rows | None = None) -> np.ndarray:
         rows = slice(0, len(self)) if rows is None else rows
+        try:
+            return self._read_here(rows)
+        except StoreError:
+            successor = self._successor()
+            if successor is None:
+                raise
+        return successor.read(rows).astype(self.dtype, copy=False)
+
+    def write(self, values: np.ndarray, start: int) -> None:
+        """Each chunk must have one writer: two lose data."""
+        with naming_failures(self.location):
+            self._open_to_write(sync=False)[start : start + len(values)] = values
+
+    def extended(self, values: np.ndarray, *, sync: bool) -> "StoredArray":
+        """This array with more rows. Whoever knows only the old shape still reads just the old ones.
+
+        The last chunk is written again, so its old rows need `sync` if a record lists them.
+        """
+        shape = [len(self) + len(values), *self.shape[1:]]
+        with naming_failures(self.location):
+            array = self._open_to_write(sync=sync)
+            array.resize(tuple(shape))
+            array[len(self) :] = values
+        return StoredArray(self.location, **{**self.describe(), "shape": shape})
+
+    def check_whole(self) -> None:
+        """Raise if a chunk is missing, or the last one is damaged. zarr would fill a gap that it writes to with 0."""
+        present = sizes_under(self.location / "c")
+        for key in self._keys():
+            if key.removeprefix("c/") not in present:
+                raise self._missing(key)
+        self._read_here(slice(max(len(self) - 1, 0), len(self)))
+
+    def content_digest(self) -> str:
+        """Of the chunks' checksums. It follows the values, even in a copy of the store, and reads almost nothing."""
+        array = self._successor() or self
+        paths = [str(array.location / key) for key in array._keys()]
+        ends = filesystem(array.location).cat_ranges(paths, [-CRC_BYTES] * len(paths), [None] * len(paths))
+        for key, end in zip(array._keys(), ends, strict=True):
+            if isinstance(end, Exception):
+                raise array._missing(key) from end
+        return hashlib.sha256(repr((self.identity, self.shape, ends)).encode()).hexdigest()
+
+    def _successor(self) -> "StoredArray | None":
+        """The array that an append has put in this one's place, if any."""
+        folder = self.location.parent
+        record = read_record(folder)
+        listed = listed_arrays(folder, record).values() if record else []
+        heirs = [array for array in listed if array.lineage == self.lineage and len(array) >= len(self)]
+        if record and not heirs:
+            raise StoreError(f"{folder} was replaced after it was opened; open it again")
+        if not heirs or any(array.identity == self.identity for array in heirs):
+            return None
+        return max(heirs, key=len)
+
+    def _read_here(self, rows: Rows) -> np.ndarray:
         if isinstance(rows, np.ndarray) and len(rows) and (np.diff(rows) == 1).all():
             rows = slice(int(rows[0]), int(rows[-1]) + 1)
-        with self._naming("zarr.json"):
-            array = self._open(_NoGaps(open_store(self.location, read_only=True)))
+        with self._naming(RECORD):
+            array = self._open(_NoGaps(_zarr_store(self.location, read_only=True)))
         if not self.compressed and not is_remote(self.location):
             return self._read_plain(rows)
         try:
@@ -122,36 +216,30 @@ class StoredArray(LazyArray):
                     array[chunk * self.chunks[0]]
             raise
 
-    def write(self, values: np.ndarray, start: int) -> None:
-        """Each chunk must have one writer: two lose data."""
-        with self._naming("zarr.json"):
-            array = self._open(open_store(self.location, read_only=False)).with_config({"write_empty_chunks": True})
-        with naming_failures(self.location):
-            array[start : start + len(values)] = values
-
-    def extended(self, values: np.ndarray) -> "StoredArray":
-        """This array with more rows. Whoever knows only the old shape still reads just the old ones."""
-        grown = StoredArray(self.location, **{**self.describe(), "shape": [len(self) + len(values), *self.shape[1:]]})
-        with naming_failures(self.location):
-            self._open(open_store(self.location, read_only=False)).resize(grown.shape)
-        grown.write(values.astype(self.dtype, copy=False), len(self))
-        return grown
-
     def _read_plain(self, rows: Rows) -> np.ndarray:
         """An uncompressed chunk is its values and a checksum. Reading it directly is four times as fast as zarr."""
         n_rows = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
         out = np.empty((n_rows, *self.shape[1:]), self.dtype)
         for chunk, places, within in _by_chunk(rows, self.chunks[0]):
             with self._naming(self._key(chunk)):
-                content = Path(self.location, self._key(chunk)).read_bytes()
+                content = read_file(self.location / self._key(chunk))
                 if google_crc32c.value(content) != CRC_RESIDUE:
                     raise ValueError("its checksum doesn't match")
-                values = np.frombuffer(memoryview(content)[:-4], self.dtype.newbyteorder("<")).reshape(self.chunks)
+                values = np.frombuffer(memoryview(content)[:-CRC_BYTES], self.dtype.newbyteorder("<")).reshape(
+                    self.chunks
+                )
             out[places] = values[within]
         return out
 
     def _key(self, chunk: int) -> str:
         return f"c/{chunk}" + "/0" * (self.ndim - 1)
+
+    def _keys(self) -> list[str]:
+        return [self._key(chunk) for chunk in range(math.ceil(len(self) / self.chunks[0]))]
+
+    def _open_to_write(self, *, sync: bool) -> zarr.Array:
+        with self._naming(RECORD):
+            return self._open(_Careful(self.location, sync)).with_config({"write_empty_chunks": True})
 
     def _open(self, store: Store) -> zarr.Array:
         array = zarr.open_array(store, mode="r" if store.read_only else "r+", zarr_format=3)
@@ -167,11 +255,22 @@ class StoredArray(LazyArray):
         try:
             yield
         except FileNotFoundError as error:
-            raise StoreError(f"{self.location}/{key} is missing, as seen from {platform.node()}") from error
+            raise self._missing(key) from error
         except (OSError, MemoryError, StoreError):
             raise
         except Exception as error:  # each codec has errors of its own
-            raise StoreError(f"{self.location}/{key} is damaged: {error}") from error
+            raise StoreError(f"{self.location / key} is damaged: {error}") from error
+
+    def _missing(self, key: str) -> StoreError:
+        return StoreError(f"{self.location / key} is missing, as seen from {platform.node()}")
+
+
+def listed_arrays(folder: Place, record: Record) -> dict[str, StoredArray]:
+    arrays = {}
+    for name, entry in record["arrays"].items():
+        description = {key: value for key, value in entry.items() if key != "path"}
+        arrays[name] = StoredArray(folder / entry["path"], **description)
+    return arrays
 
 
 def _by_chunk(rows: Rows, size: int) -> Iterator[tuple[int, Rows, Rows]]:
@@ -194,7 +293,7 @@ class ForeignArray(LazyArray):
 
     def __init__(self, array: zarr.Array) -> None:
         if isinstance(array.store, LocalStore):
-            array = zarr.open_array(absolute(array.store.root), path=array.path, mode="r")
+            array = zarr.open_array(str(locate(array.store.root)), path=array.path, mode="r")
         self.array, self.shape, self.dtype = array, array.shape, array.dtype
 
     def block(self, rows: Rows) -> Delayed:

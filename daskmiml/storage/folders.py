@@ -4,157 +4,100 @@ Arrays are written first and the record last, in one atomic step. A reader trust
 a writer that dies at any moment leaves either the old contents or a folder marked unfinished.
 """
 
-import hashlib
-import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import fsspec
-import zarr
-from filelock import FileLock, Timeout
-
-from daskmiml.errors import InputError, StoreError, require
-from daskmiml.storage.arrays import StoredArray, absolute, is_remote, open_store
+from daskmiml.errors import InputError, StoreError
+from daskmiml.storage.arrays import StoredArray, listed_arrays
+from daskmiml.storage.files import PARTIAL
+from daskmiml.storage.locks import LOCK, Lock, locked
+from daskmiml.storage.paths import PathLike, Place, locate, names_in, remove_file, remove_if_empty
+from daskmiml.storage.records import RECORD, Record, read_record, sweep, write_record
 from daskmiml.storage.writer import Writer
 
-VERSION = 1
-LOCK = ".lock"
+T = TypeVar("T")
 
 
 class Folder:
     """A finished folder of one kind, open for reading."""
 
-    def __init__(self, location: str | Path, kind: str) -> None:
-        self.location = absolute(location)
+    def __init__(self, path: PathLike, kind: str) -> None:
+        self.location = locate(path)
         record = read_record(self.location)
         if record is None:
-            exists = filesystem(self.location).exists(self.location)
-            raise StoreError(f"{location} is not a daskmiml {kind}" if exists else f"{location} doesn't exist")
+            raise StoreError(f"{path} is not a daskmiml {kind}" if self.location.exists() else f"{path} doesn't exist")
         if record["kind"] != kind:
-            raise StoreError(f"{location} is a daskmiml {record['kind']}, not a {kind}")
+            raise StoreError(f"{path} is a daskmiml {record['kind']}, not a {kind}")
         if not record["complete"]:
-            raise StoreError(f"{location} is unfinished: its writer was stopped or still runs; write it again")
+            raise StoreError(f"{path} is unfinished: its writer was stopped or still runs; write it again")
+        self.generation: int = record["generation"]
         self.details: dict[str, Any] = record["details"]
-        self.arrays = {
-            name: StoredArray(f"{self.location}/{entry.pop('path')}", **entry)
-            for name, entry in record["arrays"].items()
-        }
+        self.arrays: dict[str, StoredArray] = listed_arrays(self.location, record)
 
 
-def read_record(location: str) -> dict[str, Any] | None:
-    """The verified record, or None where the place isn't one of our folders."""
-    try:
-        text = filesystem(location).cat_file(f"{location}/zarr.json")
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    try:
-        record = json.loads(text).get("attributes", {}).get("daskmiml")
-        if record is None:
-            return None
-        if record["version"] > VERSION:
-            raise StoreError(
-                f"{location} has format version {record['version']}, newer than this daskmiml's {VERSION}; "
-                "upgrade daskmiml"
-            )
-        if record.pop("checksum") != _checksum(record):
-            raise ValueError("its checksum doesn't match")
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise StoreError(f"{location}/zarr.json is damaged: {error}") from error
-    return record
+def read_folder(path: PathLike, kind: str, read: Callable[[Folder], T]) -> T:
+    """`read` the folder, and start again if a writer replaces its arrays meanwhile."""
+    while True:
+        folder = Folder(path, kind)
+        try:
+            return read(folder)
+        except StoreError:
+            if Folder(path, kind).generation == folder.generation:
+                raise
 
 
-def check_destination(location: str | Path, kind: str, *, overwrite: bool) -> dict[str, Any] | None:
+def check_destination(path: PathLike, kind: str, *, overwrite: bool) -> Record | None:
     """Refuse a place that holds anything but an unfinished folder of this kind, or one to overwrite."""
-    place = absolute(location)
-    files, record = filesystem(place), read_record(place)
+    place = locate(path)
+    record = read_record(place)
     if record is None:
-        if files.isfile(place) or (files.isdir(place) and set(_entries(place)) - {LOCK}):
-            raise InputError(f"{location} already holds something that isn't a daskmiml {kind}; choose another path")
+        if place.is_file() or any(name != LOCK and not PARTIAL.fullmatch(name) for name in names_in(place)):
+            raise InputError(f"{path} already holds something that isn't a daskmiml {kind}; choose another path")
     elif record["kind"] != kind:
-        raise InputError(f"{location} already holds a daskmiml {record['kind']}; choose another path")
+        raise InputError(f"{path} already holds a daskmiml {record['kind']}; choose another path")
     elif record["complete"] and not overwrite:
-        raise InputError(f"{location} already holds a {kind}; choose another path, or ask to overwrite it")
+        raise InputError(f"{path} already holds a {kind}; choose another path, or ask to overwrite it")
     return record
 
 
 @contextmanager
-def writing(location: str | Path, kind: str, *, overwrite: bool = False) -> Iterator[Writer]:
-    """Write a folder, all or nothing."""
-    place = absolute(location)
-    files = filesystem(place)
-    check_destination(location, kind, overwrite=overwrite)
-    existed = files.exists(place)
-    with locked(place):
-        old = check_destination(location, kind, overwrite=overwrite)  # another writer may have just finished
-        replacing = old is not None and old["complete"]
-        old = old if old and replacing else {"kind": kind, "complete": False, "generation": -1, "arrays": {}}
-        if not replacing:
-            _write_record(place, old)
-        _sweep(place)
-        writer = Writer(place, old["generation"] + 1)
+def writing(path: PathLike, kind: str, *, overwrite: bool = False, lock: Lock | None = None) -> Iterator[Writer]:
+    """Write a folder, all or nothing. A caller that already holds the folder's `lock` passes it."""
+    place = locate(path)
+    check_destination(path, kind, overwrite=overwrite)
+    with ExitStack() as stack:
+        if not place.exists():
+            stack.callback(remove_if_unused, place)
+        lock = lock or stack.enter_context(locked(place))
+        old = check_destination(path, kind, overwrite=overwrite)  # another writer may have just finished
+        if old is None or not old["complete"]:
+            old = None
+            write_record(place, {"kind": kind, "complete": False, "generation": -1, "arrays": {}}, sync=False)
+        sweep(place)  # what a killed writer left
+        writer = Writer(place, old)
         try:
             yield writer
-            arrays = {
-                name: {"path": array.location.removeprefix(f"{place}/"), **array.describe()}
-                for name, array in writer.arrays.items()
-            }
-            contents = {"generation": writer.generation, "details": writer.details, "arrays": arrays}
-            _write_record(place, {"kind": kind, "complete": True, **contents})
+            record = writer.finish()
+            lock.confirm()
+            write_record(place, {"kind": kind, "complete": True, **record}, sync=old is not None)
         except BaseException:
             with suppress(Exception):
                 writer.wait()
-            with suppress(OSError):  # the first failure is the one to report
-                _sweep(place)
-                if not replacing:
-                    files.rm(f"{place}/zarr.json" if existed else place, recursive=True)
+            with suppress(OSError, StoreError):  # the first failure is the one to report
+                lock.confirm()
+                sweep(place)
+                current = read_record(place)
+                if current and not current["complete"]:
+                    remove_file(place / RECORD)
             raise
-        _sweep(place)
+        sweep(place)
 
 
-@contextmanager
-def locked(place: str) -> Iterator[None]:
-    """Be the folder's only writer. The system frees the lock of a killed process. Object stores have none."""
-    with ExitStack() as stack:
-        if not is_remote(place):
-            try:
-                stack.enter_context(FileLock(Path(place, LOCK), timeout=0, is_singleton=True))
-            except Timeout:
-                raise StoreError(f"{place} is in use by another run; wait for that one to end") from None
-        yield
-
-
-def filesystem(location: str) -> fsspec.AbstractFileSystem:
-    if location.startswith("s3://"):
-        require("s3fs", "s3")
-    return fsspec.core.url_to_fs(location, use_listings_cache=False)[0]
-
-
-def _entries(place: str) -> list[str]:
-    return [path.rstrip("/").rpartition("/")[2] for path in filesystem(place).ls(place, detail=False)]
-
-
-def _checksum(record: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()
-
-
-def _write_record(place: str, record: dict[str, Any]) -> None:
-    record = {**record, "version": VERSION}
-    document = {
-        "zarr_format": 3,
-        "node_type": "group",
-        "attributes": {"daskmiml": {**record, "checksum": _checksum(record)}},
-    }
-    value = zarr.core.buffer.default_buffer_prototype().buffer.from_bytes(json.dumps(document, indent=1).encode())
-    zarr.core.sync.sync(open_store(place, read_only=False).set("zarr.json", value))  # atomic
-
-
-def _sweep(place: str) -> None:
-    """Remove the arrays that the record doesn't list. Other files may be the user's."""
-    files, record = filesystem(place), read_record(place)
-    listed = {entry["path"] for entry in record["arrays"].values()} if record else set()
-    for name in set(_entries(place)) - listed:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            if b'"identity"' in files.cat_file(f"{place}/{name}/zarr.json"):
-                files.rm(f"{place}/{name}", recursive=True)
+def remove_if_unused(place: Place) -> None:
+    """Remove a folder that holds nothing but a lock that nobody has."""
+    with suppress(OSError, StoreError):
+        if names_in(place) == [LOCK]:
+            with locked(place):
+                remove_file(place / LOCK)
+        remove_if_empty(place)

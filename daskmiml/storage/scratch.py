@@ -4,17 +4,16 @@ A stage's folder is named by a digest of its data and settings, so nothing is re
 finished block has a file named by its range of rows, so a later run may cut the rest into other blocks.
 """
 
-import hashlib
 import io
+import os
 import re
 import tempfile
 import uuid
 import weakref
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,26 +22,40 @@ from dask.delayed import Delayed
 
 from daskmiml import __version__
 from daskmiml.errors import StoreError
-from daskmiml.runtime.arrays import Array, block, row_bytes
-from daskmiml.runtime.blocks import BLOCK_BYTES, between
 from daskmiml.runtime.resources import check_on_workers, memory_per_thread, thread_count
 from daskmiml.runtime.tasks import compute_in_order, task
-from daskmiml.storage.arrays import StoredArray, absolute, is_remote, naming_failures
-from daskmiml.storage.folders import Folder, filesystem, locked, read_record, writing
+from daskmiml.storage.arrays import StoredArray
+from daskmiml.storage.digests import digest
+from daskmiml.storage.files import write_file
+from daskmiml.storage.folders import Folder, remove_if_unused, writing
+from daskmiml.storage.locks import locked
+from daskmiml.storage.paths import (
+    PathLike,
+    Place,
+    is_remote,
+    locate,
+    names_in,
+    read_file,
+    remove_file,
+    remove_if_empty,
+    remove_tree,
+    sizes_under,
+)
+from daskmiml.storage.records import read_record
 from daskmiml.storage.trees import get_tree, put_tree
 from daskmiml.storage.writer import require_disk
 
 WORTH_RESUMING = 200_000_000  # bytes of a stage's results
+STAGE_NAME = re.compile(r"[a-z0-9-]+-[0-9a-f]{24}")
 
 
 class Stage:
-    def __init__(self, location: str, owner: object) -> None:
-        self.location, self.owner = location, owner
-        filesystem(location).makedirs(location, exist_ok=True)
+    def __init__(self, location: Place, owner: "Scratch") -> None:
+        self.location = location
+        self.owner = owner
         # Made anew each time, so that a folder of the same name on another machine doesn't pass.
         token = uuid.uuid4().hex
-        with naming_failures(location):
-            filesystem(location).pipe_file(f"{location}/token", token.encode())
+        write_file(location / "token", token.encode(), sync=False)
         check_on_workers(token, f"can't see {location}", _check_token, location, token)
 
     def run(
@@ -59,11 +72,11 @@ class Stage:
 
     def array(self, shape: tuple[int, ...], dtype: np.dtype, chunk_bytes: int) -> StoredArray:
         """The stage's zarr array, for its blocks to fill."""
-        place = f"{self.location}/array"
+        place = self.location / "array"
 
         def create() -> dict[str, Any]:
-            _remove(place)
-            return StoredArray.create(place, shape, dtype, compress=False, chunk_bytes=chunk_bytes).describe()
+            remove_tree(place)
+            return StoredArray.planned(place, shape, dtype, compress=False, chunk_bytes=chunk_bytes).create().describe()
 
         array = StoredArray(place, **self.remember("description", create))
         array.owner = self.owner
@@ -71,9 +84,10 @@ class Stage:
 
     def remember(self, name: str, make: Callable[[], Any], *types: type) -> Any:
         """A small value that finished blocks depend on, and that must therefore never be computed twice."""
-        place = f"{self.location}/{name}"
+        place = self.location / name
         if not (read_record(place) or {}).get("complete"):
             value = make()
+            remove_tree(place)
             with writing(place, "scratch value") as writer:
                 put_tree(writer, value)
         return get_tree(Folder(place, "scratch value"), {kind.__name__: kind for kind in types}.__getitem__)
@@ -82,19 +96,14 @@ class Stage:
         return not self._cover(n_rows)[1]
 
     def remove(self) -> None:
-        files = filesystem(self.location)
-        for path in files.ls(self.location, detail=False):  # first the marks of finished blocks, in case we die
-            if path.endswith(".npz"):
-                files.rm_file(path)
-        files.rm(self.location, recursive=True)
+        _remove_stage(self.location)
 
-    def _path(self, rows: slice) -> str:
-        return f"{self.location}/{rows.start}-{rows.stop}.npz"
+    def _path(self, rows: slice) -> Place:
+        return self.location / f"{rows.start}-{rows.stop}.npz"
 
     def _cover(self, n_rows: int) -> tuple[list[slice], list[slice]]:
         """The finished ranges, and the gaps between them."""
-        paths = filesystem(self.location).ls(self.location, detail=False)
-        names = (re.search(r"/(\d+)-(\d+)\.npz$", path) for path in paths)
+        names = (re.fullmatch(r"(\d+)-(\d+)\.npz", name) for name in names_in(self.location))
         done, gaps, reached = [], [], 0
         for start, stop in [*sorted((int(name[1]), int(name[2])) for name in names if name), (n_rows, n_rows)]:
             if start > reached:
@@ -111,9 +120,12 @@ Stages = Callable[[str, bool], Stage | None]  # from a name, and whether a cache
 class Scratch:
     """A job's scratch folder, made on first use, and its cache. Without a location it is a temporary folder."""
 
-    def __init__(self, location: str | None = None, cache: str | None = None, always: bool = False) -> None:
-        self.location, self.cache, self.always = location and absolute(location), cache and absolute(cache), always
-        self._locks, self._open = ExitStack(), set[str]()
+    def __init__(self, location: Place | None = None, cache: PathLike | None = None, always: bool = False) -> None:
+        self.location = location
+        self.cache = None if cache is None else locate(cache)
+        self.always = always
+        self._locks = ExitStack()
+        self._held: set[Place] = set()
 
     def wants(self, n_bytes: int, *, lasting: bool = False) -> bool:
         """Whether results of this size belong on disk. `lasting` ones are those that a cache keeps."""
@@ -122,33 +134,34 @@ class Scratch:
         return n_bytes > memory_per_thread() * thread_count() // 2
 
     def stage(self, name: str, *key: Any, lasting: bool = False) -> Stage:
-        return Stage(f"{self._root(lasting)}/{name}-{digest(__version__, *key)}", self)
+        return Stage(self._root(lasting) / f"{name}-{digest(__version__, *key)}", self)
 
     def require(self, n_bytes: int, *, lasting: bool = False) -> None:
         """Refuse now if the disk is too small. What an earlier run left there counts as room."""
         root = self._root(lasting)
-        require_disk(root, n_bytes - (0 if is_remote(root) else filesystem(root).du(root)))
+        if not is_remote(root):
+            require_disk(root, n_bytes - sum(sizes_under(root).values()))
 
     def close(self, *, remove: bool) -> None:
-        """The scratch folder goes once nothing uses it: a fitted model may."""
-        self._locks.close()
-        if remove and self.location in self._open:  # a folder that this job never took may be another's
-            self._removal = weakref.finalize(self, _remove, self.location)
+        # A folder that this job never took may be another's.
+        removing = self.location if remove and self.location in self._held else None
+        with self._locks:
+            if removing is not None:
+                for name in filter(STAGE_NAME.fullmatch, names_in(removing)):
+                    _remove_stage(removing / name)
+        self._held.clear()
+        if removing is not None:
+            remove_if_unused(removing)
 
-    def remove_now(self) -> None:
-        self.close(remove=True)
-        if self.location in self._open:
-            self._removal()
-
-    def _root(self, lasting: bool) -> str:
+    def _root(self, lasting: bool) -> Place:
         if self.location is None and not (lasting and self.cache):
-            self.location = tempfile.mkdtemp(prefix="daskmiml-")
-            weakref.finalize(self, _remove, self.location)
+            self.location = locate(tempfile.mkdtemp(prefix="daskmiml-"))
+            remove_with(self, self.location)
         root = self.cache if lasting and self.cache else self.location
         assert root is not None
-        if root not in self._open:
+        if root not in self._held:
             self._locks.enter_context(locked(root))
-            self._open.add(root)
+            self._held.add(root)
         return root
 
 
@@ -171,49 +184,56 @@ def using(space: Scratch) -> Iterator[Scratch]:
 
 
 def scratch(
-    folder: str | Path | None = None, *, cache: str | Path | None = None, job: str = "job"
+    folder: PathLike | None = None, *, cache: PathLike | None = None, job: str = "job"
 ) -> AbstractContextManager[Scratch]:
-    """A context in which large intermediate results go under `folder`, which every worker must see.
+    """A context in which large intermediate results go to disk.
 
-    After a failure they stay, and a `job` of the same name resumes from them. After a success they are removed,
-    once no model needs them. `cache` is a folder in which neighbour graphs are kept for later jobs.
+    They are removed after a success. After a failure they stay, and the same job resumes from them.
+
+    Parameters
+    ----------
+    folder : path, optional
+        Where they go. Every worker must see it. By default a temporary folder.
+    cache : path, optional
+        A folder in which neighbour graphs are kept for later jobs.
+    job : str
+        Jobs that run at the same time in one `folder` need different names.
+
+    Returns
+    -------
+    context manager
     """
-    location = None if folder is None else f"{absolute(folder)}/daskmiml-{digest(job)}"
-    return using(Scratch(location, None if cache is None else str(cache), always=folder is not None))
+    location = None if folder is None else locate(folder) / f"daskmiml-{digest(job)}"
+    return using(Scratch(location, cache, always=folder is not None))
 
 
-def digest(*values: Any) -> str:
-    """Of settings and of arrays in memory."""
-    total = hashlib.sha256()
-    for value in values:
-        total.update(np.ascontiguousarray(value).data if isinstance(value, np.ndarray) else repr(value).encode())
-        total.update(b"|")
-    return total.hexdigest()[:24]
+def remove_with(owner: object, folder: Place) -> None:
+    """Remove a folder that only `owner` knows of, once that is dropped or the process ends."""
+    weakref.finalize(owner, _remove_if_made_here, folder, os.getpid())
 
 
-def identity(array: Array) -> str:
-    """Changes whenever the values do. A store says so itself; anything else has to be read."""
-    if isinstance(array, StoredArray):
-        return digest(array.identity, array.shape)
-    blocks = between(np.r_[np.arange(0, len(array), max(BLOCK_BYTES // 4 // row_bytes(array), 1)), len(array)])
-    if isinstance(array, np.ndarray):
-        return digest(array.shape, array.dtype, *(digest(array[rows]) for rows in blocks))
-    tasks = (task(digest, block(array, rows)) for rows in blocks)
-    return digest(array.shape, array.dtype, *compute_in_order(tasks, len(blocks)))
+def _remove_if_made_here(folder: Place, pid: int) -> None:
+    if os.getpid() == pid:  # a forked child drops its copy of the owner while the parent goes on
+        remove_tree(folder)
 
 
-def _remove(location: str) -> None:
-    with suppress(FileNotFoundError):
-        filesystem(location).rm(location, recursive=True)
+def _remove_stage(folder: Place) -> None:
+    """The stage's array goes last, so that a job killed here never finds a mark for rows that are gone."""
+    for name in sorted(names_in(folder), key=lambda name: (name == "array", not name.endswith(".npz"))):
+        if (folder / name).is_file():
+            remove_file(folder / name)
+        else:
+            remove_tree(folder / name)
+    remove_if_empty(folder)
 
 
-def _check_token(location: str, token: str) -> None:
-    files, path = filesystem(location), f"{location}/token"
-    if not files.exists(path) or files.cat_file(path) != token.encode():
-        raise StoreError(f"{path} isn't there")
+def _check_token(folder: Place, token: str) -> None:
+    place = folder / "token"
+    if not place.exists() or read_file(place) != token.encode():
+        raise StoreError(f"{place} isn't there")
 
 
-def _save(value: Any, path: str, version: str) -> None:
+def _save(value: Any, path: Place, version: str) -> None:
     """An array, a tuple of arrays or a CSR matrix, as a zip file, which has checksums of its own."""
     if version != __version__:
         raise StoreError(f"a worker has daskmiml {__version__}, but the job is run by {version}")
@@ -224,15 +244,12 @@ def _save(value: Any, path: str, version: str) -> None:
         np.savez(buffer, *value)
     else:
         np.savez(buffer, only=value)
-    files, partial = filesystem(path), f"{path}.{uuid.uuid4().hex}"
-    with naming_failures(path):
-        files.pipe_file(partial, buffer.getvalue())
-        files.mv(partial, path)
+    write_file(path, buffer.getbuffer(), sync=False)
 
 
-def _load(path: str) -> Any:
+def _load(path: Place) -> Any:
     try:
-        with filesystem(path).open(path) as file, np.lib.npyio.NpzFile(file) as saved:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
             parts = tuple(saved[name] for name in saved if name != "shape")
             if "shape" in saved:
                 return sp.csr_array(parts, shape=tuple(saved["shape"]))

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from daskmiml.data.bags import Bags
+from daskmiml.data.label_merging import stacked
 from daskmiml.data.labels import Empty, as_labels, names_its_labels
 from daskmiml.errors import InputError, check_between, check_choice, check_count
 from daskmiml.kernels.scaling import SCALINGS
@@ -17,6 +17,8 @@ from daskmiml.models.base import Model, check_learnable, input_bags, labelled_ba
 from daskmiml.runtime.arrays import Numbers
 from daskmiml.runtime.resources import thread_count
 from daskmiml.runtime.tasks import compute, constant
+from daskmiml.runtime.turns import in_turn, turn_of
+from daskmiml.storage.paths import PathLike
 from daskmiml.stream.detector import ForestSettings
 from daskmiml.stream.features import MapSettings
 from daskmiml.stream.learner import Learner, Plan
@@ -42,6 +44,8 @@ class BatchResult(NamedTuple):
 
 class MuPND(Model):
     """Label a stream of rows or bags, and give each topic that no label covers a label of its own.
+
+    Several threads may share one model. Their calls take turns.
 
     Parameters
     ----------
@@ -132,6 +136,7 @@ class MuPND(Model):
         """MuENL (Zhu, Ting and Zhou): the same, with each full buffer as one label."""
         return cls.paper(**{"discovery": "buffer", **overrides})
 
+    @in_turn
     def fit(self, X: Any, y: Any = None, *, empty: Empty = None) -> Self:
         """Start afresh from labelled rows or bags. Unlabelled ones among them count as familiar."""
         bags = labelled_bags(X, y, empty)
@@ -143,16 +148,18 @@ class MuPND(Model):
         self.feature_names_, self.n_features_in_ = bags.feature_names, bags.n_features
         return self
 
+    @in_turn
     def partial_fit(
         self, X: Any, y: Any = None, *, label_names: Sequence[str] | None = None, empty: Empty = None
     ) -> Self:
         """Learn from a batch, as `process` does. On a model that isn't fitted, this is `fit`."""
         if not self.__sklearn_is_fitted__():
-            bags = input_bags(X)
+            bags = input_bags(X, y)
             return self.fit(bags if y is None else bags.with_labels(y, None, label_names, empty=empty))
         self.process(X, y, label_names=label_names, empty=empty)
         return self
 
+    @in_turn
     def process(
         self, X: Any, y: Any = None, *, label_names: Sequence[str] | None = None, empty: Empty = None
     ) -> BatchResult:
@@ -161,7 +168,7 @@ class MuPND(Model):
         Rows may come with true labels, new ones included: as the bags' own, as each row's label names, or as a
         matrix whose columns are `label_names`, by default `label_names_`.
         """
-        bags = self._as_fitted(X)
+        bags = self._as_fitted(X, y)
         if y is not None:
             if label_names is None and not names_its_labels(y):
                 label_names = self._column_names(as_labels(y, len(bags), empty="negative").shape[1])
@@ -177,12 +184,17 @@ class MuPND(Model):
         batches, room = iter(batches), in_flight or 4 * thread_count()
         waiting: list[Bags] = []
         while waiting := waiting + fetched([self._as_fitted(X) for X in islice(batches, room - len(waiting))]):
-            scorer = self._learner.scorer
-            for scored in self._score(waiting, novelty=True):
-                yield self._learn(waiting.pop(0), scored)
-                if self._learner.scorer is not scorer:
-                    break
+            with turn_of(self):
+                scorer = self._learner.scorer
+                scores = self._score(waiting, novelty=True)
+            for scored in scores:
+                with turn_of(self):
+                    if self._learner.scorer is not scorer:
+                        break
+                    result = self._learn(waiting.pop(0), scored)
+                yield result
 
+    @in_turn
     def decision_function(self, X: Any) -> np.ndarray:
         """(n_rows, n_labels) scores, in the order of `label_names_`."""
         (scored,) = self._score([self._as_fitted(X)])
@@ -191,26 +203,31 @@ class MuPND(Model):
     def predict(self, X: Any) -> np.ndarray:
         return (self.decision_function(X) > 0).astype(int)
 
+    @in_turn
     def novelty(self, X: Any) -> np.ndarray:
         """Each row's novelty, from 0 to 1, without learning from it."""
         return self._score([self._as_fitted(X)], novelty=True)[0].novelty
 
+    @in_turn
     def rename(self, label: str, name: str) -> Self:
         """Give a discovered label a name."""
         self._fitted().names.rename(label, name)
         return self
 
+    @in_turn
     def merge(self, label: str, into: str) -> Self:
         """Make a discovered label part of another label, known or discovered."""
         self._fitted().names.merge(label, into)
         return self
 
+    @in_turn
     def reject(self, label: str) -> Self:
         """Drop a discovered label. Its topic isn't discovered again."""
         self._fitted().names.reject(label)
         return self
 
-    def export_labels(self, path: str | Path, training: Bags | None = None, *, overwrite: bool = False) -> int:
+    @in_turn
+    def export_labels(self, path: PathLike, training: Bags | None = None, *, overwrite: bool = False) -> int:
         """Write a label file for `fit` and `rank`, and return the number of bags in it.
 
         It has the remembered stream rows, model-labelled with every label that wasn't rejected, and the true
@@ -218,20 +235,28 @@ class MuPND(Model):
         """
         from daskmiml.formats.output import write_label_file
 
-        rows, names = self._fitted().history, np.array(self.label_names_, object)
+        rows = self._fitted().history
         if rows.size == 0:
             raise InputError("no stream row has been seen yet, so there is nothing to export")
-        predicted = self.predict(Bags.from_arrays(rows.values, rows.offsets)) > 0
-        listed = {bag: list(names[row]) for bag, row in zip(rows.ids.tolist(), predicted, strict=True)}
+        latest = {bag: row for row, bag in enumerate(rows.ids.tolist())}  # an id that came twice is written once
+        rows = rows.take(np.array(list(latest.values())))
+        predicted = self.predict(Bags.from_arrays(rows.values, rows.offsets))
+        labels = as_labels(predicted, rows.size, names=self.label_names_, empty="negative")
+        ids = rows.ids
         if training is not None:
             true = training[training.labelled]
-            if clashes := [bag for bag in true.ids.tolist() if bag in listed]:
+            if clashes := [bag for bag in true.ids.tolist() if bag in latest]:
                 raise InputError(f"the id {clashes[0]!r} is both in the training bags and in the stream")
-            true_names = np.array(true.label_names, object)
-            for bag, columns in zip(true.ids.tolist(), true.labels.positive.tolil().rows, strict=True):
-                listed[bag] = list(true_names[columns])
-        write_label_file(list(listed), list(listed.values()), path, overwrite=overwrite)
-        return len(listed)
+            # The method takes the training bags to lack what it discovers, and so does the file.
+            in_all_columns = true.labels.under(list(dict.fromkeys(self.label_names_ + true.label_names)))
+            labels = stacked(labels, in_all_columns)
+            ids = np.concatenate([ids, true.ids])
+        write_label_file(ids, labels, path, overwrite=overwrite)
+        return len(ids)
+
+    @in_turn
+    def save(self, path: PathLike, *, overwrite: bool = False) -> int:
+        return super().save(path, overwrite=overwrite)
 
     @property
     def label_names_(self) -> list[str]:  # type: ignore[override]

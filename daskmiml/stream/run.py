@@ -4,32 +4,38 @@ Results go into numbered parts in the state folder. A checkpoint holds the model
 taken and which parts count, all in one atomic write. The output file is put together from those parts.
 """
 
+import io
 import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import tee
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
 from daskmiml.data.bags import Bags
-from daskmiml.errors import DaskMIMLError, InputError, StoreError
-from daskmiml.formats.output import check_ranking_file, ranking_table, write_tables
-from daskmiml.formats.reading import read
-from daskmiml.models.saving import STATE, find_type
-from daskmiml.runtime.arrays import TEXT, Numbers
+from daskmiml.errors import DaskMIMLError, InputError, StoreError, counted, some
+from daskmiml.formats.options import BY_FORMAT, LABEL_CELLS, ReadOptions, Request
+from daskmiml.formats.output import is_parquet, ranking_output, ranking_table, stream_tables
+from daskmiml.formats.reading import read_source
+from daskmiml.formats.sources import is_store
+from daskmiml.models.saving import STATE, load_tree
+from daskmiml.runtime.arrays import Numbers
 from daskmiml.runtime.progress import current_listener, enter_stage
 from daskmiml.scoring.ordering import listed
-from daskmiml.storage.arrays import absolute
-from daskmiml.storage.files import check_exists
-from daskmiml.storage.folders import Folder, check_destination, filesystem, locked, writing
-from daskmiml.storage.trees import get_tree, put_tree
-from daskmiml.stream.inputs import Taken, digest, in_batches, list_sources, stamp
+from daskmiml.storage.files import Output, write_file
+from daskmiml.storage.folders import Folder, check_destination, writing
+from daskmiml.storage.locks import Lock, locked
+from daskmiml.storage.paths import PathLike, Place, existing, locate, read_file
+from daskmiml.storage.trees import put_tree
+from daskmiml.stream.inputs import Listing, Taken, in_batches, list_sources, stamp
 from daskmiml.stream.model import BatchResult, MuPND
+from daskmiml.stream.outputs import OwnOutputs
+from daskmiml.stream.progress import Progress
 
 CHECKPOINT_SECONDS = 2.0
 FOLLOWING = "Following the stream"
@@ -41,25 +47,30 @@ class Checkpoint:
     training: Taken
     taken: dict[str, Taken] = field(default_factory=dict)
     parts: list[int] = field(default_factory=list)  # their checksums
-    outputs: list[str] = field(default_factory=list)  # the files that this stream may replace
+    outputs: list[str] = field(default_factory=list)  # format 1 knew its files by these paths, and not by content
 
     @classmethod
-    def load(cls, place: str) -> "Checkpoint":
-        return get_tree(Folder(place, STATE), find_type)
+    def load(cls, state: PathLike) -> "Checkpoint":
+        return load_tree(state, STATE)
 
-    def save(self, place: str) -> None:
-        with writing(place, STATE, overwrite=True) as writer:
+    def save(self, state: PathLike, lock: Lock) -> None:
+        with writing(state, STATE, overwrite=True, lock=lock) as writer:
             put_tree(writer, self)
 
 
 @contextmanager
-def editing(state: str) -> Iterator[MuPND]:
+def editing(state: PathLike) -> Iterator[MuPND]:
     """The model of a state folder, saved again afterwards."""
     Folder(state, STATE)  # the lock mustn't create a folder where there is none
-    with locked(absolute(state)):
+    with locked(locate(state)) as lock:
         checkpoint = Checkpoint.load(state)
         yield checkpoint.model
-        checkpoint.save(state)
+        checkpoint.save(state, lock)
+
+
+class Report(NamedTuple):
+    output: Output
+    render: Callable[[MuPND, Iterator[pa.Table]], bytes]  # from the model and all results so far
 
 
 @dataclass
@@ -71,115 +82,187 @@ class Run:
     use_labels: bool
     reading: dict[str, Any]
     tell: Callable[[MuPND, BatchResult], None]
+    say: Callable[[str], None]
+    overwrite: bool = False
+    report: Report | None = None
 
-    def follow(self, model: MuPND, training: str, source: str) -> tuple[MuPND, int, list[str]]:
-        """Take what is new in `source`. Return the model, the rows taken, and the files that were passed over."""
-        self._place, self._saved_at = absolute(self.state), time.monotonic()
+    def follow(self, model: MuPND, training: str, source: str) -> tuple[MuPND, int]:
+        """Take what is new in `source`. Return the model, and the number of bags taken."""
+        self._place = locate(self.state)
+        self._saved_at = time.monotonic()
         self._waiting: list[pa.Table] = []
-        record = check_destination(self.state, STATE, overwrite=True)
-        if record is None:  # fail before there is a folder to leave behind
-            check_ranking_file(self.out, overwrite=False)
-            check_exists(training)
-            check_exists(source)
-        with locked(self._place):
-            self._checkpoint = checkpoint = self._open(model, training)
-            before = checkpoint.model.n_seen_
-            sources, passed_over = list_sources(source, (training, self.state, self.out))
-            for name, path in sources.items():
-                try:
-                    bags, mark = self._unseen(name, path)
-                except DaskMIMLError:
-                    self._finish()  # the batches before the bad one stand
-                    raise
-                if bags is not None:
-                    self._take(name, bags, mark, prefix=f"{name}:" if path != source else "")
-            self._finish()
-        return checkpoint.model, checkpoint.model.n_seen_ - before, passed_over
+        self._has_news = False  # for the checkpoint, besides results
+        self._said: set[str] = set()
+        self._own_outputs = OwnOutputs(self._place)
+        self._ranking = ranking_output(self.out, overwrite=self.overwrite)
+        self._outputs = [self._ranking, *([self.report.output] if self.report else [])]
+        existing(source)
+        if check_destination(self.state, STATE, overwrite=True) is None:  # fail before there is a folder to leave
+            existing(training)
+            for output in self._outputs:
+                output.check()
+        with locked(self._place) as self._lock:
+            self._checkpoint = self._open(model, training)
+            n_before = self._checkpoint.model.n_seen_
+            beside = [self.reading.get("labels"), *(output.path for output in self._outputs)]
+            listing = list_sources(source, [training, self.state, *filter(None, beside)])
+            if listing.passed_over:
+                self.say(f"Passed over {some(listing.passed_over)}: hidden, or not of a known format")
+            self._take_all(listing)
+            if self.report:
+                with self._own_outputs.writing(self.report.output) as file:
+                    file.write(self.report.render(self._checkpoint.model, self.tables()))
+        return self._checkpoint.model, self._checkpoint.model.n_seen_ - n_before
 
     def tables(self) -> Iterator[pa.Table]:
         """All results so far, a part at a time."""
         for number, checksum in enumerate(self._checkpoint.parts):
-            path = self._part(number)
-            content = filesystem(path).cat_file(path) if filesystem(path).exists(path) else b""
+            part = self._part(number)
+            content = read_file(part) if part.exists() else b""
             if zlib.crc32(content) != checksum:
-                raise StoreError(f"{path} is missing or damaged")
+                raise StoreError(f"{part} is missing or damaged")
             yield pyarrow.parquet.read_table(pa.BufferReader(content))
 
     def _open(self, model: MuPND, training: str) -> Checkpoint:
         record = check_destination(self.state, STATE, overwrite=True)
         if record is None or not record["complete"]:
-            bags = read(training, **self.reading)
-            checkpoint = Checkpoint(model.fit(bags), Taken(len(bags), digest(bags), stamp(training)))
+            mark = stamp(training, self.reading)
+            bags = self._read_training(training, None)
+            checkpoint = Checkpoint(model.fit(bags), _of_training(bags)._replace(stamp=mark))
+            checkpoint.save(self.state, self._lock)
         else:
             checkpoint = Checkpoint.load(self.state)
             if checkpoint.model.get_params() != model.get_params():
                 raise InputError(
                     f"{self.state} was started with another preset or seed; give the same, or a new folder"
                 )
-            known = checkpoint.training
-            if stamp(training) != known.stamp and digest(read(training, **self.reading)) != known.digest:
-                raise InputError(f"{self.state} was started from other training data than {training}")
-        ours = absolute(self.out) in checkpoint.outputs
-        check_ranking_file(self.out, overwrite=ours)
-        if not ours:
-            checkpoint.outputs.append(absolute(self.out))
-            checkpoint.save(self.state)
+            self._check_training(checkpoint, training)
+        if str(locate(self.out)) in checkpoint.outputs:
+            for output in self._outputs:
+                self._own_outputs.adopt(output)
+            checkpoint.outputs.remove(str(locate(self.out)))
+            self._has_news = True
+        for output in self._outputs:
+            self._own_outputs.check(output)
         return checkpoint
 
-    def _unseen(self, name: str, path: str) -> tuple[Bags | None, str]:
-        """The source, unless it is as it was when all of it had been taken; and its stamp."""
-        taken = self._checkpoint.taken.get(name, Taken())
-        check_exists(path)
-        if (mark := stamp(path)) == taken.stamp:
-            return None, mark
-        empty = self.reading.get("empty") or (None if self.use_labels else "unlabelled")
-        bags = read(path, **{**self.reading, "labels": None, "empty": empty})
-        try:
-            self._checkpoint.model.decision_function(bags[:1])
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from error
-        if taken.n_bags and (len(bags) < taken.n_bags or digest(bags[: taken.n_bags]) != taken.digest):
+    def _check_training(self, checkpoint: Checkpoint, training: str) -> None:
+        mark = stamp(training, self.reading)
+        if mark == checkpoint.training.stamp:
+            return
+        now = _of_training(self._read_training(training, checkpoint.model))
+        if not now.has_the_bags_of(checkpoint.training):
+            raise InputError(f"{self.state} was started from other training data than {training}")
+        if not now.has_the_labels_of(checkpoint.training):
             raise InputError(
-                f"the {taken.n_bags:,} bags already taken from {path} have changed; new ones need a new name"
+                f"the labels of {training} have changed since {self.state} was started from them; "
+                "start a new state folder, or put the labelled bags among the stream's input"
             )
-        return bags if self.use_labels else bags.with_labels(None), mark
+        checkpoint.training = now._replace(stamp=mark)
+        self._has_news = True
 
-    def _take(self, name: str, bags: Bags, mark: str, prefix: str) -> None:
-        checkpoint, listener = self._checkpoint, current_listener()
-        if prefix and isinstance(bags.id_column, Numbers):
-            bags = replace(bags, id_column=np.strings.add(prefix, np.arange(len(bags)).astype(TEXT)))
-        elif not isinstance(bags.id_column, Numbers):
-            bags = replace(bags, id_column=bags.ids)
-        taken = checkpoint.taken.get(name, Taken())
+    def _read_training(self, training: str, model: MuPND | None) -> Bags:
+        """A store has its roles settled, so beside one the options may be meant for the input alone."""
+        options = ReadOptions.checked(self.reading)
+        optional = options.given() if is_store(training) and options.labels is None else BY_FORMAT
+        known_features = (model and model.feature_names_) or ()
+        return self._read(training, Request(options, known_features=known_features, optional=optional))
+
+    def _read_input(self, place: Place) -> Bags:
+        empty = self.reading.get("empty") or (None if self.use_labels else "unlabelled")
+        options = ReadOptions.checked({**self.reading, "labels": None, "empty": empty})
+        model = self._checkpoint.model
+        # The training data may be of another kind, and have labels and further columns that the input lacks.
+        optional = options.given() if is_store(place) else {*BY_FORMAT, *LABEL_CELLS, "ignore_columns"}
+        bags = self._read(place, Request(options, known_features=model.feature_names_ or (), optional=optional))
+        try:
+            model.decision_function(bags[:1])
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from error
+        return bags
+
+    def _read(self, source: PathLike, request: Request) -> Bags:
+        bags = read_source(source, request)
+        for note in bags.notes:
+            if note not in self._said:
+                self.say(note)
+        self._said.update(bags.notes)
+        return bags
+
+    def _take_all(self, listing: Listing) -> None:
+        taken = self._checkpoint.taken
+        progress = Progress(taken, listing, lambda name: self._read_input(listing.sources[name]), self.use_labels)
+        for name, place in listing.sources.items():
+            try:
+                mark = stamp(place, {**self.reading, "labels": None})
+                if mark == taken.get(name, Taken()).stamp:
+                    continue
+                bags = self._read_input(place)
+                taken[name], earlier_name = progress.recognise(name, bags)
+            except DaskMIMLError:
+                self._finish()  # the batches before the bad one stand
+                raise
+            if earlier_name is not None:
+                self.say(f"{name} starts with {counted(taken[name].n_bags, 'bag')} already taken from {earlier_name}")
+            self._take(name, bags, prefix=f"{name}:" if listing.is_a_folder else "")
+            taken[name] = taken[name]._replace(stamp=mark)
+            self._has_news = True
+        self._finish()
+
+    def _take(self, name: str, bags: Bags, prefix: str) -> None:
+        checkpoint = self._checkpoint
+        listener = current_listener()
+        has_ids = not isinstance(bags.id_column, Numbers)
+        bags = replace(bags, id_column=bags.ids)
+
+        def as_fed(batch: Bags) -> Bags:
+            """The checksums are of the source as it is, so that they hold under another name."""
+            batch = batch if self.use_labels else batch.with_labels(None)
+            if has_ids:
+                return batch
+            return replace(batch, id_column=np.strings.add(prefix, batch.ids) if prefix else Numbers(len(batch)))
+
         enter_stage(FOLLOWING)
-        batches, fed = tee(in_batches(bags, taken.n_bags, self.batch_size))
-        for batch, result in zip(batches, checkpoint.model.process_stream(fed), strict=True):
-            checkpoint.taken[name] = taken = Taken(taken.n_bags + len(batch), digest(batch, taken.digest))
+        batches, fed = tee(in_batches(bags, checkpoint.taken[name].n_bags, self.batch_size))
+        for batch, result in zip(batches, checkpoint.model.process_stream(map(as_fed, fed)), strict=True):
+            checkpoint.taken[name] = checkpoint.taken[name].then(batch)
             enter_stage(FOLLOWING)  # again, since true labels start a stage of their own
             self._waiting.append(_table(result, self.top))
             self.tell(checkpoint.model, result)
             if listener:
-                listener(name, taken.n_bags, len(bags))
+                listener(name, checkpoint.taken[name].n_bags, len(bags))
             if time.monotonic() > self._saved_at + CHECKPOINT_SECONDS:
                 self._commit()
-        checkpoint.taken[name] = taken._replace(stamp=mark)
 
     def _commit(self) -> None:
+        checkpoint = self._checkpoint
         if self._waiting:
-            path = self._part(len(self._checkpoint.parts))
-            filesystem(path).makedirs(f"{self._place}/results", exist_ok=True)
-            write_tables([pa.concat_tables(self._waiting)], path)
-            self._checkpoint.parts.append(zlib.crc32(filesystem(path).cat_file(path)))
-            self._checkpoint.save(self.state)
-        self._waiting, self._saved_at = [], time.monotonic()
+            part = io.BytesIO()
+            pyarrow.parquet.write_table(pa.concat_tables(self._waiting), part)
+            self._lock.confirm()
+            write_file(self._part(len(checkpoint.parts)), part.getbuffer(), sync=True)
+            checkpoint.parts.append(zlib.crc32(part.getbuffer()))
+        if self._waiting or self._has_news:
+            checkpoint.save(self.state, self._lock)
+        self._waiting = []
+        self._has_news = False
+        self._saved_at = time.monotonic()
 
     def _finish(self) -> None:
         self._commit()
         if self._checkpoint.parts:
-            write_tables(self.tables(), self.out)
+            with self._own_outputs.writing(self._ranking) as file:
+                stream_tables(self.tables(), file, parquet=is_parquet(self.out))
 
-    def _part(self, number: int) -> str:
-        return f"{self._place}/results/{number:08}.parquet"
+    def _part(self, number: int) -> Place:
+        return self._place / "results" / f"{number:08}.parquet"
+
+
+def _of_training(bags: Bags) -> Taken:
+    """Its labels are learned all at once, so unknown cells and labels without a bag count too."""
+    names = sorted(bags.label_names)
+    labels = zlib.crc32(f"{names} {bags.labels.under(names).digest()}".encode())
+    return Taken.of(bags, with_labels=False)._replace(labels=labels)
 
 
 def _table(result: BatchResult, top: int) -> pa.Table:

@@ -1,0 +1,86 @@
+"""Put two sets of labels together without making either say more than it did.
+
+A list of names says that the bag has no other label. A 0/1 column speaks of its own label alone.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from daskmiml.data.labels import Labels, in_rows
+
+
+def stacked(old: Labels, new: Labels) -> Labels:
+    """The rows of both, with their labels matched by name."""
+    old, new = _with_the_same_names(old, new)
+    return Labels(
+        positive=sp.vstack([old.positive, new.positive], "csr"),
+        unknown=sp.vstack([old.unknown, new.unknown], "csr"),
+        labelled=np.r_[old.labelled, new.labelled],
+        names=old.names,
+        listed=_both_listed(old, new),
+    )
+
+
+def corrected(old: Labels, new: Labels) -> Labels:
+    """For the same bags: each cell that `new` knows, and otherwise the cell of `old`."""
+    old, new = _with_the_same_names(old, new)
+    untouched = ~new.labelled
+    positive = new.positive + in_rows(old.positive, untouched) + old.positive.multiply(new.unknown)
+    unknown = in_rows(old.unknown, untouched) + in_rows(new.unknown, ~old.labelled) + old.unknown.multiply(new.unknown)
+    return Labels(
+        positive=_canonical(positive),
+        unknown=_canonical(unknown),
+        labelled=old.labelled | new.labelled,
+        names=old.names,
+        listed=_both_listed(old, new),
+    )
+
+
+def restored(current: Labels, earlier: Labels, earlier_rows: np.ndarray) -> Labels:
+    """Each bag's labels from its row of `earlier`. A bag that came later, whose row is -1, keeps its current ones."""
+    later = current.take(np.flatnonzero(earlier_rows < 0))
+    # A label that only the undone change brought in goes with it.
+    in_use = (later.counts() > 0) | np.isin(np.array(later.names, object), np.array(earlier.names, object))
+    both = stacked(earlier, later.take_columns(np.flatnonzero(in_use)))
+    rows = earlier_rows.copy()
+    rows[earlier_rows < 0] = len(earlier) + np.arange(len(later))
+    return both.take(rows)
+
+
+def changed_rows(old: Labels, new: Labels) -> np.ndarray:
+    """Whether each bag gained or lost a label, or an answer for one. `new` must have all the labels of `old`."""
+    n_old = len(old.names)
+    in_old_order = new.under(list(dict.fromkeys(old.names + new.names)))
+    same_labels = in_old_order.take_columns(slice(n_old))
+    differences = (old.positive != same_labels.positive) + (old.unknown != same_labels.unknown)
+    gained = in_old_order.positive[:, n_old:]
+    return (old.labelled != new.labelled) | (differences.sum(axis=1) > 0) | (gained.sum(axis=1) > 0)
+
+
+def _with_the_same_names(old: Labels, new: Labels) -> tuple[Labels, Labels]:
+    """Nobody was asked about a new column when the old bags were labelled, however their labels were written."""
+    names = list(dict.fromkeys(old.names + new.names))
+    return _widened(old, names, lacks_others=old.listed and new.listed), _widened(new, names, lacks_others=new.listed)
+
+
+def _widened(labels: Labels, names: list[str], *, lacks_others: bool) -> Labels:
+    wide = labels.under(names)
+    if lacks_others:
+        return wide
+    own = set(labels.names)
+    other_columns = sp.csr_array(np.array([[name not in own for name in names]], bool))
+    labelled_rows = sp.csr_array(labels.labelled[:, None])
+    return replace(wide, unknown=_canonical(wide.unknown + labelled_rows @ other_columns))
+
+
+def _both_listed(old: Labels, new: Labels) -> bool:
+    return all(part.listed or not part.labelled.any() for part in (old, new))
+
+
+def _canonical(cells: sp.sparray) -> sp.csr_array:
+    cells = sp.csr_array(cells, dtype=bool)
+    cells.eliminate_zeros()
+    cells.sort_indices()
+    return cells

@@ -1,0 +1,143 @@
+"""Merge labels into a store, take a change back, and get at the labels that it had before."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskmiml.data import history
+from daskmiml.data.bags import Bags
+from daskmiml.data.history import Revision
+from daskmiml.data.label_merging import changed_rows, corrected, restored
+from daskmiml.data.labels import Labels
+from daskmiml.data.store import KIND, open_store, put_bags
+from daskmiml.errors import InputError, some
+from daskmiml.formats.label_files import LabelFile, relabelled
+from daskmiml.formats.options import ReadOptions, Request, refuse_unused
+from daskmiml.formats.output import write_label_file
+from daskmiml.storage.folders import Folder, read_folder, writing
+from daskmiml.storage.paths import PathLike
+from daskmiml.storage.writer import Writer
+
+
+class Changes(NamedTuple):
+    """What `annotate` did to a store."""
+
+    added: list[str]  # the ids of the bags that were unlabelled before
+    changed: list[str]  # of those whose labels are different now
+    removed: list[str]  # of those that are unlabelled again, which only an undo makes them
+    new_labels: list[str]
+    notes: list[str]  # what was assumed in reading the file
+
+
+def annotate(store: PathLike, labels: Any = None, *, undo: bool = False, **options: Any) -> Changes:
+    """Merge labels into a store, all or nothing. The labels that it had stay in its history.
+
+    A list of names replaces its bag's labels, and a 0/1 cell just that one label. A bag that isn't named, or
+    whose cells are blank, keeps what it has.
+
+    Parameters
+    ----------
+    store : path
+    labels : path, data frame, series or dict
+        A label file, or each bag's label names by its id.
+    undo : bool
+        Take back the last change to the labels instead. Each further call goes back one more.
+    **options
+        Those of `read` that apply to a label file.
+
+    Returns
+    -------
+    Changes
+        The ids of the bags that were `added`, `changed` and `removed`, and the `new_labels`.
+    """
+    if undo == (labels is not None) or (undo and ReadOptions.checked(options).given()):
+        raise InputError("give either the labels to merge, or undo=True (--undo) alone")
+    request = Request(ReadOptions.checked(options))
+    Folder(store, KIND)  # it must be there already
+    with writing(store, KIND, overwrite=True) as writer:
+        bags = open_store(store)
+        notes: list[str] = []
+        undone_to = _previous(writer, store) if undo else None
+        if undone_to is not None:
+            merged = _as_it_was(bags, undone_to, writer)
+        else:
+            given = _read_labels(bags, labels, request)
+            merged = corrected(bags.labels, given.labels)
+            notes = given.notes
+        put_bags(writer, replace(bags, labels=merged), "undo" if undo else "annotate", undone_to)
+    return _changes(bags, merged, notes)
+
+
+def label_history(store: PathLike) -> list[tuple[Revision, Labels]]:
+    """Every revision with its labels, the oldest first."""
+
+    def read(folder: Folder) -> list[tuple[Revision, Labels]]:
+        return [(revision, _labels_of(revision, folder)) for revision in history.revisions(folder.details)]
+
+    return read_folder(store, KIND, read)
+
+
+def export_revision(store: PathLike, number: int, path: PathLike, *, overwrite: bool) -> int:
+    """Write the labelled bags of one revision as a label file, and return how many there are."""
+    folder = Folder(store, KIND)
+    revisions = {revision.revision: revision for revision in history.revisions(folder.details)}
+    if number not in revisions:
+        raise InputError(f"{store} has no revision {number}, only {some(revisions, 20)}")
+    labels = _labels_of(revisions[number], folder)
+    ids = history.get_ids(history.arrays_of(revisions[number], folder.details, folder.arrays))
+    rows = np.flatnonzero(labels.labelled)
+    if len(rows) == 0:
+        raise InputError(f"no bag is labelled in revision {number}, so there is nothing to export")
+    write_label_file(ids[rows], labels.take(rows), path, overwrite=overwrite)
+    return len(rows)
+
+
+def _labels_of(revision: Revision, folder: Folder) -> Labels:
+    return history.get_labels(revision, history.arrays_of(revision, folder.details, folder.arrays))
+
+
+def _read_labels(bags: Bags, source: Any, request: Request) -> Bags:
+    sheet = LabelFile.open(source, request.options)
+    refuse_unused(request, sheet.options, "this label file")
+    given = relabelled(replace(bags, notes=[]), sheet, request)
+    names = given.label_names
+    is_bare = not given.labels.listed and names == [str(place) for place in range(len(names))]
+    if not is_bare or set(names) <= set(bags.label_names):
+        return given
+    if len(names) != len(bags.label_names):
+        raise InputError(f"the labels are 0/1 lists of {len(names)}, but the store has {len(bags.label_names)} labels")
+    return replace(given, labels=replace(given.labels, names=bags.label_names))
+
+
+def _previous(writer: Writer, store: PathLike) -> Revision:
+    revisions = history.revisions(writer.old_details)
+    for revision in revisions:
+        if revision.revision == revisions[-1].previous:
+            return revision
+    raise InputError(f"{store} has no earlier labels to go back to")
+
+
+def _as_it_was(bags: Bags, revision: Revision, writer: Writer) -> Labels:
+    arrays = history.arrays_of(revision, writer.old_details, writer.old_arrays)
+    row_of = {bag: row for row, bag in enumerate(history.get_ids(arrays).tolist())}
+    rows = np.array([row_of.get(bag, -1) for bag in bags.ids.tolist()])
+    if revision.of_other_bags or (rows < 0).all():
+        raise InputError(
+            "the earlier labels are of bags that have been replaced since; "
+            f"`daskmiml history --export {revision.revision} FILE` saves them"
+        )
+    return restored(bags.labels, history.get_labels(revision, arrays), rows)
+
+
+def _changes(before: Bags, after: Labels, notes: list[str]) -> Changes:
+    old = before.labels
+    is_different = changed_rows(old, after)
+    old_names = set(old.names)
+    return Changes(
+        added=before.ids[after.labelled & ~old.labelled].tolist(),
+        changed=before.ids[is_different & after.labelled & old.labelled].tolist(),
+        removed=before.ids[old.labelled & ~after.labelled].tolist(),
+        new_labels=[name for name in after.names if name not in old_names],
+        notes=notes,
+    )

@@ -1,0 +1,93 @@
+"""Add bags to a store, without hiding its damage or changing what either part means."""
+
+import numpy as np
+import pyarrow as pa
+
+from daskmiml.data.bags import Bags
+from daskmiml.data.features import match_features
+from daskmiml.data.history import is_of_an_earlier_revision
+from daskmiml.data.label_merging import stacked
+from daskmiml.data.store import put_bags
+from daskmiml.errors import InputError, some
+from daskmiml.runtime.arrays import TEXT, Array, Mapped, Numbers, natural_blocks
+from daskmiml.storage.writer import Writer
+
+WIDENED = "The features were widened from {} to {}, so that no appended value was rounded."
+
+
+def check_appendable(writer: Writer) -> None:
+    for name, array in writer.old_arrays.items():
+        if not is_of_an_earlier_revision(name):
+            array.check_whole()
+
+
+def append_bags(writer: Writer, old: Bags, new: Bags) -> None:
+    """Bags and instances that have no ids of their own carry on the store's numbering."""
+    added = match_features(new.instances, new.feature_names, old.n_features, old.feature_names)
+    if set(new.carried) != set(old.carried):
+        raise InputError(
+            f"the store carries the columns {some(old.carried) or 'none'}, but the input {some(new.carried) or 'none'}"
+        )
+    if old.instances.dtype == np.float32 and added.dtype != np.float32 and _fits_float32(added):
+        added = Mapped(added, np.asarray, np.float32)
+    if isinstance(new.id_column, Numbers) and _ends_with(old, new.offsets, added):
+        raise InputError("the store already ends with these very bags; if they are new ones, give them ids")
+    _check_ids_are_new(old, new)
+    instances = writer.joined("instances", old.instances, added)
+    notes = old.notes + new.notes
+    if instances.dtype != old.instances.dtype:
+        notes.append(WIDENED.format(old.instances.dtype, instances.dtype))
+    grown = Bags(
+        instances=instances,
+        offsets=np.r_[old.offsets, old.offsets[-1] + new.offsets[1:]],
+        labels=stacked(old.labels, new.labels),
+        id_column=_joined_ids(writer, "ids", old.id_column, new.id_column),
+        instance_id_column=_joined_ids(writer, "instance_ids", old.instance_id_column, new.instance_id_column),
+        feature_names=old.feature_names,
+        carried={name: writer.joined(f"column-{name}", old.carried[name], new.carried[name]) for name in old.carried},
+        notes=list(dict.fromkeys(notes)),
+        schema=_merged_schema(old, new),
+    )
+    put_bags(writer, grown, "append")
+
+
+def _fits_float32(instances: Array) -> bool:
+    """Whether each value is a float32, or is how a text file prints one. Then no two become the same."""
+    for rows in natural_blocks(instances):
+        values = np.asarray(instances[rows]).ravel()
+        inexact = values[values.astype(np.float32) != values]
+        printed = pa.array(inexact.astype(np.float32)).cast(pa.string()).cast(pa.float64())
+        if not np.array_equal(printed.to_numpy(), inexact):
+            return False
+    return True
+
+
+def _ends_with(old: Bags, offsets: np.ndarray, instances: Array) -> bool:
+    """Without ids, only the values can show that an append is being run a second time."""
+    tail = old[-(len(offsets) - 1) :]
+    if not np.array_equal(tail.offsets, offsets):
+        return False
+    return all(np.array_equal(tail.instances[rows], instances[rows]) for rows in natural_blocks(instances))
+
+
+def _check_ids_are_new(old: Bags, new: Bags) -> None:
+    if isinstance(old.id_column, Numbers) and isinstance(new.id_column, Numbers):
+        return
+    added = np.asarray(_continued(new.id_column, len(old))).astype(TEXT)
+    if taken := sorted(set(old.ids.tolist()) & set(added.tolist())):
+        raise InputError(f"the store already has the bag {some(taken)}")
+
+
+def _joined_ids(writer: Writer, name: str, old: Array, new: Array) -> Array:
+    if isinstance(old, Numbers) and isinstance(new, Numbers):
+        return Numbers(len(old) + len(new))
+    return writer.joined(name, old, _continued(new, len(old)))
+
+
+def _continued(column: Array, count: int) -> Array:
+    return Mapped(column, np.add, count) if isinstance(column, Numbers) else column
+
+
+def _merged_schema(old: Bags, new: Bags) -> dict[str, list[str]]:
+    roles = old.schema | new.schema
+    return {role: list(dict.fromkeys(old.schema.get(role, []) + new.schema.get(role, []))) for role in roles}
