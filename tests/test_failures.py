@@ -82,7 +82,7 @@ def test_a_killed_driver_resumes_with_another_memory_limit(run, store, tmp_path)
         os.killpg(job.pid, signal.SIGKILL)
     finished = {path: path.stat().st_mtime_ns for path in tmp_path.glob("scratch/*/*/*.npz")}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scratch, "_remove", lambda _: None)
+        patch.setattr(scratch, "_remove_stage", lambda _: None)
         run(*command, "--memory-limit", "1GB")
     assert {path: path.stat().st_mtime_ns for path in finished} == finished
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out.csv"), pd.read_csv(tmp_path / "whole.csv"), rtol=1e-4)

@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
 
 import daskmiml as dm
-from daskmiml.data import instances
+from daskmiml.data import detaching
 from daskmiml.storage import trees
 
 RANKERS = {"auto": dm.AutoMIML(), "markov": dm.MarkovMIML(), "paper": dm.MarkovMIML.paper()}
@@ -188,12 +188,13 @@ def test_the_caller_may_reuse_its_array_after_a_fit(model):
 def test_a_change_to_an_array_too_large_to_copy_is_refused(name, monkeypatch, tmp_path):
     bags, _ = topical_bags()
     expected = clone(RANKERS[name]).fit(bags).scores_
-    monkeypatch.setattr(instances, "SMALL_BYTES", 0)
+    monkeypatch.setattr(detaching, "SMALL_BYTES", 0)
+    monkeypatch.setattr(detaching, "COPIED_SHARE", 0)
     model = clone(RANKERS[name]).fit(bags)
     np.testing.assert_array_equal(model.scores_, expected)
     model.save(tmp_path / "model")
     model.fit(bags)
-    bags.instances[:] *= 2
+    bags.instances[77, 3] += 0.001
     with pytest.raises(dm.InputError, match="has changed"):
         model.scores_, model.predict(bags)
 

@@ -58,7 +58,7 @@ def test_harm_to_any_chunk_is_named(store, harm):
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [
-        ("zarr.json", '"version": 1', '"version": 99', "newer"),
+        ("zarr.json", '"version": 2', '"version": 99', "newer"),
         ("zarr.json", '"b"', '"c"', "zarr.json is damaged"),
         ("zarr.json", "{", "", "zarr.json is damaged"),
         ("instances/zarr.json", "float64", "int64", "instances/zarr.json is damaged"),
@@ -129,8 +129,8 @@ def test_append_is_all_or_nothing(bags, tmp_path, monkeypatch, n_first):
     with pytest.raises(dm.InputError, match="already has the bag '000é'"):
         dm.ingest(bags, path, append=True)
     with monkeypatch.context() as patch:  # killed just before the record, with no chance to tidy up
-        patch.setattr(folders, "_sweep", lambda _: None)
-        patch.setattr(folders, "_write_record", lambda *_: sys.exit())
+        patch.setattr(folders, "sweep", lambda _: None)
+        patch.setattr(folders, "write_record", lambda *_, **__: sys.exit())
         with pytest.raises(SystemExit):
             dm.ingest(bags[25:], path, append=True)
     assert_same_bags(dm.read(path), first)

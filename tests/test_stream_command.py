@@ -58,20 +58,18 @@ def test_a_later_run_takes_only_what_is_new(run, command, tmp_path):
 def test_death_at_each_write_ends_in_the_same_output(run, command, tmp_path, monkeypatch):
     run(*command("whole"))
     monkeypatch.setattr(running, "CHECKPOINT_SECONDS", 0)
-    write, calls = folders._write_record, np.random.default_rng(0)
+    write, calls = folders.write_record, np.random.default_rng(0)
 
-    def dying(*arguments):
+    def dying(*arguments, **options):
         if (turn := calls.integers(5)) > 0:
-            write(*arguments)
+            write(*arguments, **options)
         if turn < 2:
             raise SystemExit
 
-    monkeypatch.setattr(folders, "_write_record", dying)
+    monkeypatch.setattr(folders, "write_record", dying)
     for _ in range(40):
         try:
-            running.Run(*command("broken")[4:7:2], 100, 5, True, {}, lambda *_: None).follow(
-                dm.MuPND(), *command("broken")[1:3]
-            )
+            run(*command("broken"))
             break
         except SystemExit:
             continue
@@ -137,5 +135,5 @@ def test_discoveries_reach_the_rankers_through_a_label_file(run, command, tmp_pa
         run("ingest", batch, tmp_path / "all", "--append")
     run("fit", tmp_path / "all", "--labels", tmp_path / "found.csv", "--out", tmp_path / "model")
     model, (x, topics) = dm.load(tmp_path / "model"), draw(300, WITH_TWO_NEW, 9)
-    assert model.label_names_ == ["a", "b", "c", "new-2", "sand"]
-    assert max((model.predict(x)[:, -1] == (topics == topic)).mean() for topic in (3, 4)) > 0.98
+    assert model.label_names_ == ["a", "b", "c", "sand", "new-2"]
+    assert max((model.predict(x)[:, 3] == (topics == topic)).mean() for topic in (3, 4)) > 0.98

@@ -1,7 +1,6 @@
 import gzip
 import json
 import lzma
-from types import SimpleNamespace
 
 import dask.dataframe as dd
 import numpy as np
@@ -190,7 +189,8 @@ def test_a_label_column_that_was_not_asked_for_is_no_feature():
 
 def test_a_file_larger_than_memory_is_sent_to_ingest(tmp_path, monkeypatch):
     (tmp_path / "a.csv").write_text(PLAIN, "utf-8")
-    monkeypatch.setattr(collect, "virtual_memory", lambda: SimpleNamespace(available=10))
+    monkeypatch.setattr(collect, "SURELY_FITS_BYTES", 0)
+    monkeypatch.setattr(collect, "available_memory", lambda: 10)
     with pytest.raises(dm.InputError, match=r"too large.*ingest"):
         dm.read(tmp_path / "a.csv")
     assert len(dm.ingest(tmp_path / "a.csv", tmp_path / "store")) == 3

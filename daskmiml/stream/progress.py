@@ -48,8 +48,7 @@ class Progress:
     def _set_aside(self, name: str) -> None:
         """The source has other bags now. That is right only if the earlier ones have moved, as a log is rotated."""
         earlier = self.taken[name]
-        others = (self.read(other) for other in self.listing.sources if other != name)
-        if not any(self._start_of(bags, earlier.n_bags).has_the_bags_of(earlier) for bags in others):
+        if not any(self._starts_with(other, earlier) for other in self.listing.sources if other != name):
             raise InputError(
                 f"the {earlier.n_bags:,} bags already taken from {self.listing.sources[name]} have changed; "
                 "new ones need a new name"
@@ -73,6 +72,10 @@ class Progress:
 
     def _has_moved(self, name: str, then: Taken) -> bool:
         """Rows without ids may well come twice, so they are the same ones only if they have left their old place."""
-        if name not in self.listing.sources:
-            return True
-        return not self._start_of(self.read(name), then.n_bags).has_the_bags_of(then)
+        return name not in self.listing.sources or not self._starts_with(name, then)
+
+    def _starts_with(self, name: str, then: Taken) -> bool:
+        try:
+            return self._start_of(self.read(name), then.n_bags).has_the_bags_of(then)
+        except InputError:  # which is reported when that source's turn comes
+            return False
