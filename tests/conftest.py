@@ -1,6 +1,8 @@
+import os
 from pathlib import Path
 
 import dask
+import fsspec
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
@@ -33,6 +35,29 @@ def assert_same_bags(a, b, instance_ids=True):
     np.testing.assert_array_equal(np.asarray(a.labels), np.asarray(b.labels))
     assert (a.label_names, a.ids.tolist()) == (b.label_names, b.ids.tolist())
     assert not instance_ids or a.instance_ids.tolist() == b.instance_ids.tolist()
+
+
+def tags(bags):
+    """Each bag's labels by its id, as one text: "a|b", with "?c" for an unknown one; None if it is unlabelled."""
+
+    def text(row):
+        named = sorted(zip(bags.label_names, row, strict=True))
+        return "|".join(name if cell == 1 else f"?{name}" for name, cell in named if cell != 0)
+
+    rows = zip(bags.ids.tolist(), np.asarray(bags.labels), bags.labelled, strict=True)
+    return {bag: text(row) if is_labelled else None for bag, row, is_labelled in rows}
+
+
+def write(path, text):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text, "utf-8")
+    return path
+
+
+def with_ids(ids, labels=None, seed=0, **options):
+    """Bags of one instance."""
+    instances = np.random.default_rng(seed).normal(size=(len(ids), 2))
+    return dm.Bags.from_arrays(instances, np.arange(len(ids) + 1), labels, ids=list(ids), **options)
 
 
 def block_rows(rows):
@@ -84,3 +109,39 @@ def refused(capsys):
         return line
 
     return refused
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working directory."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    server.stop()
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """The file system of a moto server on loopback, with an empty bucket called data."""
+    settings = {
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_ENDPOINT_URL": s3_server,
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    files = fsspec.filesystem("s3", use_listings_cache=False)
+    files.makedirs("data", exist_ok=True)
+    for path in files.find("data"):
+        files.rm_file(path)
+    return files

@@ -4,7 +4,6 @@ import arff
 import numpy as np
 import pytest
 import scipy.io.arff
-from conftest import assert_same_bags
 
 import daskmiml as dm
 
@@ -86,32 +85,6 @@ def test_damage_is_never_a_crash(tmp_path, text):
         except dm.InputError:
             refused += 1
     assert 100 < refused < 600
-
-
-@pytest.mark.parametrize("ending", ["parquet", "arff"])
-@pytest.mark.parametrize("seed", range(8))
-def test_exports_read_back_equal(tmp_path, seed, ending):
-    rng = np.random.default_rng(seed)
-
-    def words(count):
-        awkward = list(",'\"\\ {}%?é海|=*[")
-        return [str(n) + "".join(rng.choice(awkward, 3)) + "." for n in range(count)]
-
-    n, width, n_labels = rng.integers(1, 20), rng.integers(1, 5), rng.integers(0, 4)
-    offsets = np.r_[0, np.cumsum(rng.integers(1, 4, n))]
-    bags = dm.Bags.from_arrays(
-        rng.normal(size=(offsets[-1], width)).astype(["f4", "f8"][seed % 2]),
-        offsets,
-        rng.choice([0, 0, 1, np.nan], (n, n_labels)),
-        label_names=words(n_labels),
-        ids=words(n),
-        instance_ids=[None, rng.permutation(offsets[-1]), words(offsets[-1])][seed % 3],
-        feature_names=words(width) if seed < 5 else None,
-        empty="negative",
-    )
-    dm.export(bags.to_zarr(tmp_path / "store"), tmp_path / f"out.{ending}")
-    assert_same_bags(back := dm.read(tmp_path / f"out.{ending}"), bags)
-    assert seed >= 5 or back.feature_names == bags.feature_names
 
 
 def test_scipy_agrees_on_a_relational_file(tmp_path):

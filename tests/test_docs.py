@@ -1,4 +1,4 @@
-"""The examples in the manual and in pipelines/ run, and what this version stores keeps opening."""
+"""The examples in the manual and in pipelines/ run."""
 
 import re
 import shlex
@@ -10,10 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import daskmiml as dm
-
 ROOT = Path(__file__).resolve().parents[1]
-FIXTURES = ROOT / "tests" / "fixtures" / "format-1"
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/ranking.md", "docs/streams.md", "docs/input-formats.md"])
@@ -37,12 +34,3 @@ def test_text_to_labels(tmp_path):
     pd.DataFrame({"id": range(40), "text": texts, "labels": ["", *topics[1:]]}).to_csv(tmp_path / "a.csv")
     command = [sys.executable, ROOT / "pipelines" / "text_to_labels.py", tmp_path / "a.csv", tmp_path / "store"]
     assert subprocess.check_output(command, text=True).startswith(f"0: {topics[0]}")
-
-
-@pytest.mark.parametrize("name", ["auto.model", "markov.model", "state"])
-def test_format_1_still_opens(name):
-    bags, model = dm.read(FIXTURES / "store"), dm.load(FIXTURES / name)
-    assert (len(bags), bags.ids[0], bags.label_names, bags.carried["text"][0]) == (40, "b0", ["a", "b"], "t0")
-    np.testing.assert_allclose(model.decision_function(bags), np.loadtxt(FIXTURES / f"{name}.txt"), atol=2e-3)
-    if name == "state":
-        assert model.partial_fit(bags.with_labels(None)).n_seen_ == 160

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from conftest import assert_same_bags, block_rows, topical_bags
+from conftest import block_rows, topical_bags
 from distributed import Client, LocalCluster
 
 import daskmiml as dm
@@ -189,40 +189,6 @@ def test_a_cluster_started_by_hand_whose_worker_comes_late(run, store, tmp_path)
         for process in started[::-1]:
             process.terminate()
             process.wait(30)
-
-
-def test_store_scratch_and_model_on_s3(tmp_path, monkeypatch):
-    import fsspec
-    from moto.server import ThreadedMotoServer
-
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_EC2_METADATA_DISABLED": "true"}
-    for name, value in {**keys, "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}"}.items():
-        monkeypatch.setenv(name, value)
-    try:
-        files, (bags, _) = fsspec.filesystem("s3", use_listings_cache=False), topical_bags(300)
-        files.mkdir("corpora")
-        assert_same_bags(bags.to_zarr("s3://corpora/store"), bags)
-        places = (
-            "--scratch",
-            "s3://corpora/scratch",
-            "--save-model",
-            "s3://corpora/model",
-            "--out",
-            "s3://corpora/out.csv",
-        )
-        command = [sys.executable, "-m", "daskmiml", "rank", "s3://corpora/store", *WALK, *places, "--workers", "1"]
-        done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
-        assert (done.returncode, done.stderr) == (0, "")
-        assert sorted(files.ls("corpora")) == ["corpora/model", "corpora/out.csv", "corpora/store"]
-        expected = dm.MarkovMIML.paper(search="approximate").fit(bags).scores_
-        np.testing.assert_allclose(dm.load("s3://corpora/model").scores_, expected, rtol=1e-4)
-        files.rm("corpora/store/instances/c/0/0")
-        with pytest.raises(dm.StoreError, match="instances/c/0/0 is missing"):
-            np.asarray(dm.read("s3://corpora/store").instances)
-    finally:
-        server.stop()
 
 
 def test_a_task_holds_on_to_the_kept_results_in_its_lists(client):

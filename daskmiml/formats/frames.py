@@ -18,6 +18,7 @@ from daskmiml.formats.table import SAMPLE_ROWS, Table, without_blank_rows
 from daskmiml.runtime.tasks import compute_in_order
 
 DEEPEST = 20  # levels of JSON nesting
+UNNAMED_INDEX = "__index_level_0__"  # as pandas calls it in Parquet
 MIXED = {b"daskmiml": b"mixed"}  # marks a column that is text only because its cells were of several kinds
 
 
@@ -35,8 +36,12 @@ def open_frame(frame: Any) -> Table:
     return _table(map(_from_pandas, parts), Declared(index=index))
 
 
-def open_pairs(labels: Any) -> Table:
-    """A dictionary or a pandas series, from bag ids to their labels."""
+def open_labels(labels: Any) -> Table:
+    """A data frame, or else a dictionary or a pandas series from bag ids to their labels."""
+    if is_frame(labels):
+        is_pandas = hasattr(labels, "rename_axis")
+        has_unnamed_ids = is_pandas and labels.index.names == [None] and labels.index.dtype.kind == "O"
+        return open_frame(labels.rename_axis(UNNAMED_INDEX) if has_unnamed_ids else labels)
     pairs = list(labels.items())
     columns = [("bag_id", [bag for bag, _ in pairs]), ("labels", [cell for _, cell in pairs])]
     return _table(iter([_from_cells(columns)]), Declared())

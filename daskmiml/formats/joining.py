@@ -82,7 +82,8 @@ def find_bag_column(columns: Sequence[Column], finder: BagFinder, usual: Sequenc
     named = [column for column in columns if not is_a(names.ROW_NUMBER, column.name)]
     id_like = [column for column in named if _is_named_like_an_id(column.name)]
     # A number such as an age is no id, unless it comes first.
-    plausible = [column.name for column in id_like or named[:1]]
+    first = [column for column in named[:1] if not (column.holds_marks and column.repeats())]
+    plausible = [column.name for column in id_like or first]
     if not id_like and columns and columns[0].name.startswith(("Unnamed", "__index")):
         plausible = [columns[0].name, *plausible]
     matching = {

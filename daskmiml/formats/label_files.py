@@ -46,8 +46,7 @@ class LabelFile:
                 return cls._of_files(source.name, [source], options)
         if frames.is_frame(source) or hasattr(source, "items"):
             with naming("the labels"):
-                table = frames.open_frame(source) if frames.is_frame(source) else frames.open_pairs(source)
-                return cls._of_tables("the labels", [table], LABEL_FILE)
+                return cls._of_tables("the labels", [frames.open_labels(source)], LABEL_FILE)
         if not is_path(source):
             raise InputError(f"the labels must be a file, a data frame or a dictionary, got {type(source).__name__}")
         place = existing(source)

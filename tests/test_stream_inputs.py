@@ -1,0 +1,92 @@
+"""A stream knows its inputs and its outputs by their content."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import write
+
+import daskmiml as dm
+
+COMMAND = "stream", "train.csv", "in", "--state", "state", "--out", "out.csv"
+
+
+def batch(path, seed, n_rows=6, **columns):
+    table = pd.DataFrame(np.random.default_rng(seed).normal(size=(n_rows, 2))).add_prefix("f")
+    write(path, table.assign(**columns).to_csv(index=False))
+
+
+@pytest.fixture(autouse=True)
+def started(here, run):
+    batch("train.csv", 0, 20, labels=["sea", "sky"] * 10)
+    batch("in/latest.csv", 1)
+    batch("in/named.csv", 2, bag_id=list("abcdef"), labels=["sea", *[None] * 5])
+    assert "Took 12 new" in run(*COMMAND)
+
+
+def test_a_renamed_file_gives_only_its_new_rows(run):
+    Path("in/latest.csv").unlink()
+    batch("in/_monday.csv", 1, 8)
+    shutil.copy("in/named.csv", "in/named (copy).csv")
+    said = run(*COMMAND)
+    assert "_monday.csv starts with 6 bags already taken from latest.csv" in said
+    assert "Took 2 new" in said
+    assert "Took 0 new" in run(*COMMAND)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "z.csv"])
+def test_a_rotated_file_is_not_taken_twice(run, name):
+    Path("in/latest.csv").rename(f"in/{name}")
+    batch("in/latest.csv", 3, 4)
+    assert "Took 4 new" in run(*COMMAND)
+
+
+def test_the_same_values_are_new_rows_under_other_ids_or_beside_the_first(run):
+    shutil.copy("in/latest.csv", "in/again.csv")
+    batch("in/others.csv", 2, bag_id=list("uvwxyz"), labels=["sea", *[None] * 5])
+    assert "Took 12 new" in run(*COMMAND)
+
+
+def test_changed_labels_are_noticed_in_the_input(run, refused):
+    batch("in/named.csv", 2, bag_id=list("abcdef"), labels=["sea", "sand", *[None] * 4])
+    assert "labels of the 6 bags already taken" in refused(*COMMAND)
+    Path("in/named.csv").rename("in/corrected.csv")
+    assert "Took 6 new" in run(*COMMAND)
+    assert "sand" in dm.load("state").label_names_
+
+
+def test_changed_labels_are_noticed_in_the_training_data(run, refused):
+    batch("train.csv", 0, 20, labels=["sea", "sky"] * 10, comment="saved again")
+    assert "Took 0 new" in run(*COMMAND)
+    batch("train.csv", 0, 20, labels=["sky", "sea"] * 10)
+    assert "labels of train.csv have changed" in refused(*COMMAND)
+
+
+def test_changed_labels_are_noticed_in_a_label_file(run, refused):
+    command = "stream", "train.csv", "in", "--state", "other", "--out", "other.csv", "--labels", "labels.csv"
+    write("labels.csv", "id,labels\n0,sea\n1,sky\n2,sea\n")
+    run(*command)
+    write("labels.csv", "id,labels\n0,sea\n1,sky\n2,sky\n")
+    assert "have changed" in refused(*command)
+
+
+def test_it_renews_only_the_files_that_it_wrote(run, refused):
+    run(*COMMAND, "--report", "report.html")
+    run(*COMMAND, "--report", "report.html")
+    run("evaluate", "train.csv", "--method", "paper", "--folds", 2, "--report", "report.html", "--overwrite")
+    assert "already holds a report" in refused(*COMMAND, "--report", "report.html")
+    edited = Path("out.csv").read_text().replace("sea", "ocean")
+    write("out.csv", edited)
+    assert "already holds a ranking" in refused(*COMMAND)
+    assert Path("out.csv").read_text() == edited
+    run(*COMMAND, "--overwrite")
+    assert "ocean" not in Path("out.csv").read_text()
+
+
+def test_a_model_inside_the_state_folder_outlives_a_checkpoint(run):
+    dm.load("state").save("state/monday")
+    batch("in/more.csv", 4)
+    run(*COMMAND)
+    assert (dm.load("state/monday").n_seen_, dm.load("state").n_seen_) == (12, 18)
