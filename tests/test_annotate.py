@@ -74,9 +74,16 @@ def test_labels_that_were_replaced_or_undone_can_be_had_again(run):
     assert tags(dm.read("store", labels="undone.csv"))["e"] == "sand"
 
 
+def test_an_undo_keeps_a_label_that_came_with_later_bags():
+    dm.annotate("store", {"d": "sand"})
+    dm.ingest(with_ids("f", [[0]], label_names=["snow"]), "store", append=True)
+    dm.annotate("store", undo=True)
+    assert dm.read("store").label_names == ["sea", "sky", "snow"]
+
+
 def test_labels_of_replaced_bags_are_never_put_on_others(run, refused):
-    dm.Bags.from_list([[[1]], [[2]]], [["sea"], ["sky"]]).to_zarr("plain")
-    dm.Bags.from_list([[[2]], [[1]]]).to_zarr("plain", overwrite=True)
+    dm.Bags.from_list([[[1]], [[2]], [[3]]], [["sea"], ["sky"], None])[:2].to_zarr("plain")
+    dm.Bags.from_list([[[2]], [[1]], [[3]]])[:2].to_zarr("plain", overwrite=True)
     assert "--export 0" in refused("annotate", "plain", "--undo")
     run("history", "plain", "--export", 0, "old.csv")
     assert pd.read_csv("old.csv")["label:sky"].tolist() == [0, 1]

@@ -1,6 +1,7 @@
 """Nothing of the user's is removed or replaced, and a write hides no damage and changes no meaning."""
 
 import os
+import shutil
 import stat
 from pathlib import Path, PureWindowsPath
 
@@ -70,6 +71,28 @@ def test_a_replaced_file_keeps_its_permissions_and_its_symlink():
     assert stat.S_IMODE(Path("private.parquet").stat().st_mode) == 0o600
 
 
+@pytest.mark.parametrize("linked", ["every file", "one array"])
+def test_writing_to_a_linked_copy_of_a_store_leaves_the_original(linked, here, monkeypatch):
+    monkeypatch.setattr(arrays, "CHUNK_BYTES", 32)
+    with_ids("abcde").to_zarr("original")
+    if linked == "every file":
+        shutil.copytree(here / "original", "copy", copy_function=os.symlink, ignore=lambda *_: [".lock"])
+    else:
+        shutil.copytree("original", "copy", ignore=lambda *_: ["instances"])
+        Path("copy/instances").symlink_to(here / "original" / "instances")
+        dm.ingest(with_ids("f", seed=1), "original", append=True)
+    expected = np.asarray(dm.read("original").instances)
+    dm.ingest(with_ids("g", seed=2), "copy", append=True)
+    np.testing.assert_array_equal(dm.read("original").instances, expected)
+
+
+def test_a_bare_matrix_is_appended_under_the_stores_label_names():
+    with_ids("a", [["sea", "sky"]]).to_zarr("store")
+    assert tags(dm.ingest(with_ids("b", [[0, 1]]), "store", append=True)) == {"a": "sea|sky", "b": "sky"}
+    with pytest.raises(dm.InputError, match="3 columns without names"):
+        dm.ingest(with_ids("c", [[0, 1, 1]]), "store", append=True)
+
+
 def test_one_command_never_replaces_the_output_of_another(run, refused):
     topical_bags()[0].to_zarr("store")
     run("export", "store", "a.parquet")
@@ -86,7 +109,9 @@ def test_an_append_over_a_missing_chunk_is_refused(chunk, monkeypatch):
     Path("store", chunk).unlink()
     with pytest.raises(dm.StoreError, match=f"{chunk} is missing"):
         dm.ingest(with_ids("x"), "store", append=True)
-    assert not Path("store", chunk).exists()
+    Path("store", chunk).touch()
+    with pytest.raises(dm.StoreError, match=f"{chunk} is damaged"):
+        dm.ingest(with_ids("x"), "store", append=True)
 
 
 @pytest.mark.parametrize(
@@ -94,6 +119,7 @@ def test_an_append_over_a_missing_chunk_is_refused(chunk, monkeypatch):
     [
         (np.float32([[1]]), 1.7e9 + np.arange(3.0)[:, None], np.float64),
         (np.float32([[1]]), np.int64([[2**24], [2**24 + 1]]), np.float64),
+        (np.float32([[1700000128]]), np.float64([[1700000100]]), np.float64),
         (np.uint8([[1]]), np.float32([[0.25], [300]]), np.float32),
         (np.float32([[1]]), np.float64([[0.5], [3]]), np.float32),
     ],
@@ -149,10 +175,8 @@ def test_home_and_file_addresses_are_paths_like_any_other(run, here, monkeypatch
 
 def test_a_windows_path_is_left_to_pathlib(monkeypatch):
     class Windows(PureWindowsPath):
-        def expanduser(self):
+        def absolute(self):
             return self
-
-        absolute = expanduser
 
     monkeypatch.setattr(paths, "Path", Windows)
     place = paths.locate(r"C:\work\ranked.csv")

@@ -21,6 +21,7 @@ pytestmark = pytest.mark.usefixtures("here")
 @pytest.mark.parametrize("held_bytes", [0, handover.HELD_BYTES])
 def test_a_model_and_its_pickle_outlive_the_scratch_space_and_the_cache(held_bytes, monkeypatch):
     monkeypatch.setattr(handover, "HELD_BYTES", held_bytes)
+    monkeypatch.setattr(handover, "HELD_SHARE", 0)
     bags, _ = topical_bags(600)
     models = []
     for n_neighbors in (10, 20):

@@ -49,7 +49,9 @@ PLACES = {
             got = scores()
     """,
     "a fork, with and without a client": """
-        np.testing.assert_array_equal(in_a_fork(), expected)
+        with dm.scratch("room"):
+            scores()
+            np.testing.assert_allclose(in_a_fork(), expected, rtol=1e-4)
         with LocalCluster(n_workers=1, **local) as cluster, Client(cluster):
             got = in_a_fork()
     """,

@@ -85,6 +85,8 @@ def test_a_stream_with_its_input_and_its_state_there(s3, run):
     for day in range(3):
         table = pd.DataFrame(np.random.default_rng(day).normal(size=(5, 6))).add_prefix("f")
         s3.pipe(f"data/incoming/day{day}.csv", table.to_csv(index=False).encode())
-        said = run("stream", "train.parquet", "s3://data/incoming", "--state", "s3://data/state", "--out", "out.csv")
+        said = run(
+            "stream", "train.parquet", "s3://data/incoming", "--state", "s3://data/state", "--out", "s3://data/out.csv"
+        )
         assert "Took 5 new bags" in said
-    assert pd.read_csv("out.csv").bag_id.nunique() == 15
+    assert pd.read_csv(io.BytesIO(s3.cat_file("data/out.csv"))).bag_id.nunique() == 15

@@ -43,6 +43,42 @@ def test_a_rotated_file_is_not_taken_twice(run, name):
     assert "Took 4 new" in run(*COMMAND)
 
 
+def test_rows_without_ids_keep_distinct_ones_through_rotations(run):
+    for turn in (1, 2):
+        Path("in/latest.csv").rename(f"in/old-{turn}.csv")
+        write("in/latest.csv", "f0,f1\n")
+        assert "Took 0 new" in run(*COMMAND)
+        batch("in/latest.csv", 10 + turn, 4)
+        assert "Took 4 new" in run(*COMMAND)
+    assert pd.read_csv("out.csv").bag_id.nunique() == 20
+
+
+def test_a_cell_that_becomes_known_is_a_change_but_a_stores_new_label_is_not(run, refused):
+    batch("marks.csv", 5, 2, bag_id=["p", "q"], label_sea=[1, 0], label_sky=[None, 1])
+    dm.ingest("marks.csv", "in/store")
+    run(*COMMAND)
+    batch("marks.csv", 6, 2, bag_id=["r", "s"], label_sand=[1, 0])
+    dm.ingest("marks.csv", "in/store", append=True)
+    assert "Took 2 new" in run(*COMMAND)
+    dm.annotate("in/store", write("fix.csv", "bag_id,label_sky\np,0\n"))
+    assert "have changed" in refused(*COMMAND)
+
+
+def test_batches_that_share_one_buffer_are_each_read_as_they_were():
+    x = np.random.default_rng(0).normal(size=(6, 10, 2))
+    buffer = np.empty((10, 2))
+
+    def refilled():
+        for part in x:
+            buffer[:] = part
+            yield buffer
+
+    for shared, own in zip(
+        dm.load("state").process_stream(refilled()), dm.load("state").process_stream(x), strict=True
+    ):
+        np.testing.assert_array_equal(shared.scores, own.scores)
+
+
 def test_the_same_values_are_new_rows_under_other_ids_or_beside_the_first(run):
     shutil.copy("in/latest.csv", "in/again.csv")
     batch("in/others.csv", 2, bag_id=list("uvwxyz"), labels=["sea", *[None] * 5])

@@ -46,14 +46,10 @@ def history(store: str, export: tuple[int, str] | None, overwrite: bool) -> None
         count = export_revision(store, number, file, overwrite=overwrite)
         say(f"Wrote the labels of {counted(count, 'bag')} to {file}")
         return
-    rows = [
-        (
-            str(revision.revision),
-            revision.time or "",
-            revision.action,
-            f"{labels.labelled.sum():,}",
-            f"{len(labels.names):,}",
+    rows = [("revision", "time", "by", "labelled bags", "labels")]
+    for revision, n_labelled in label_history(store):
+        labelled = "damaged" if n_labelled is None else f"{n_labelled:,}"
+        rows.append(
+            (str(revision.revision), revision.time or "", revision.action, labelled, f"{len(revision.names):,}")
         )
-        for revision, labels in label_history(store)
-    ]
-    print_table([("revision", "time", "by", "labelled bags", "labels"), *rows])
+    print_table(rows)

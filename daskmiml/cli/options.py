@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -49,10 +50,6 @@ def _names(name: str, help: str) -> Callable[[Command], Command]:
     return click.option(name, metavar="A,B*", callback=split, help=help)
 
 
-def _no_header(_context: Any, _parameter: Any, given: bool) -> bool | None:
-    return False if given else None
-
-
 _OF_LABEL_FILES = (
     click.option("--empty", type=click.Choice(["unlabelled", "negative"]), help="What a bag with all labels 0 is."),
     click.option("--bag-column", metavar="NAME", help="The column of bag ids."),
@@ -64,7 +61,7 @@ _OF_LABEL_FILES = (
     click.option(
         "--minus-one", type=click.Choice(["unknown", "negative", "positive", "class"]), help="What a label of -1 is."
     ),
-    click.option("--no-header", "header", is_flag=True, callback=_no_header, help="Call the columns 0, 1, 2..."),
+    click.option("--header/--no-header", default=None, help="Without one, the columns are called 0, 1, 2..."),
     click.option("--delimiter", metavar="CHARACTER", help="Between cells, if not a comma, semicolon or tab."),
     click.option("--encoding", metavar="NAME", help="If not UTF-8, such as cp1252 or utf-16."),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook that has several."),
@@ -99,13 +96,19 @@ def read_data(path: str, reading: dict[str, Any], *, aloud: bool = True, model: 
     return bags
 
 
+def _from_home(_context: Any, _parameter: Any, path: str | None) -> str | None:
+    return path and os.path.expanduser(path)  # noqa: PTH111
+
+
 def runs_on_dask(command: Command) -> Command:
     """Adds the options that say where the work runs, and runs the command there with progress bars."""
 
     @click.option("--workers", type=click.IntRange(1), help="Start this many local worker processes, not threads.")
     @click.option("--memory-limit", metavar="SIZE", help="For each of those workers, such as 750MB.")
     @click.option("--scheduler", metavar="ADDRESS", help="Run on a Dask cluster that is already up.")
-    @click.option("--scheduler-file", metavar="FILE", help="The same, by the file that its scheduler wrote.")
+    @click.option(
+        "--scheduler-file", metavar="FILE", callback=_from_home, help="The same, by the file that its scheduler wrote."
+    )
     @functools.wraps(command)
     def run(
         workers: int | None, memory_limit: str | None, scheduler: str | None, scheduler_file: str | None, **others: Any

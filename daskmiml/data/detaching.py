@@ -60,10 +60,11 @@ def _detached_instances(instances: Array) -> Array:
     if _is_fixed(instances):
         return instances
     # A lazy array's copy would have to travel from here to the workers, so only a small one is worth it.
-    room = COPIED_SHARE * available_memory() if isinstance(instances, np.ndarray) else 0
-    if total_bytes(instances) > max(room, SMALL_BYTES):
+    n_bytes = total_bytes(instances)
+    is_in_memory = isinstance(instances, np.ndarray)
+    if n_bytes > SMALL_BYTES and not (is_in_memory and n_bytes <= COPIED_SHARE * available_memory()):
         return Watched(instances)
-    return np.array(instances) if isinstance(instances, np.ndarray) else np.asarray(instances)
+    return np.array(instances) if is_in_memory else np.asarray(instances)
 
 
 def _is_fixed(array: Array) -> bool:

@@ -92,10 +92,15 @@ def _keep(writer: Writer, earlier: list[Revision], *, may_have_other_bags: bool)
     for revision in earlier:
         arrays = arrays_of(revision, writer.old_details, writer.old_arrays)
         writer.arrays.update({_prefix(revision) + name: array for name, array in arrays.items()})
-        joins_by_id = "ids" in arrays and "ids" in writer.arrays
+        joins_by_id = _has_own_ids(arrays) and _has_own_ids(writer.arrays)
         of_other_bags = revision.of_other_bags or not (joins_by_id or has_the_same_bags())
         entries.append(revision._replace(of_other_bags=of_other_bags)._asdict())
     return entries
+
+
+def _has_own_ids(arrays: Arrays) -> bool:
+    """Numbers are only the rows that the bags had in some source."""
+    return "ids" in arrays and arrays["ids"].dtype == TEXT
 
 
 def _prefix(revision: Revision) -> str:

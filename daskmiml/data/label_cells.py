@@ -12,9 +12,13 @@ from daskmiml.errors import InputError
 NO_LABEL = "(none)"  # as text, a bag that is known to have no label
 BRACKETED = re.compile(r"\[[^|]*\]|\[\s*['\"].*\]|\{.*\}|\(\s*(['\"].*|[-\d\s,]*,[-\d\s]*)?\)|set\(\)", re.DOTALL)
 BARE_LIST = re.compile(r"\[([^][{}()'\"]*)\]|\{([^][{}()'\":=]*)\}")  # as Spark and PostgreSQL print one
-CODE = re.compile(r"(c|list|array|frozenset|np\.\w+|\w*Dict)\(.*\)|[\[{]\s*['\"{\[].*", re.DOTALL)
+CODE = re.compile(r"(c|list|array|frozenset|np\.\w+|\w*Dict)\(.*\)|[\[{]\s*['\"{\[\\].*|#[A-Z/0]+[!?]", re.DOTALL)
 QUOTED_NAME = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 NUMPY_NAMES = re.compile(rf"\[\s*(?:(?:{QUOTED_NAME})\s*)+\]")  # NumPy prints no commas
+NUMPY_ITEM = re.compile(rf"np\.\w+\(({QUOTED_NAME}|[^()]*)\)|np\.(True|False)_")  # inside one of Python's lists
+NUMBERS = re.compile(r"((?:[-+]?(?:\d+\.?\d*|\.\d+)|nan|True|False)(\s+|$))+")
+# fastText's and Stack Exchange's ways to list names. The group is one name.
+WRAPPED_NAMES = (re.compile(r"__label__(\S+)\s*"), re.compile(r"<([^<>\s]+)>"))
 
 Items = tuple[Any, ...]  # names, or numbers whose meaning depends on the other cells
 
@@ -49,11 +53,16 @@ def parse_cell(cell: Any, separator: str | None = None) -> Items | None:
         return _items_of(_printed(text), text)
     if CODE.fullmatch(text):
         raise _unknown_structure(text)
+    for wrapped in WRAPPED_NAMES:
+        if not wrapped.sub("", text):
+            return tuple(wrapped.findall(text))
     names = (name.strip() for name in text.split(separator or "|"))
     return tuple(name for name in names if name not in ("", NO_LABEL))
 
 
 def _printed(text: str) -> Any:
+    if text.startswith(("[np.", "(np.", "{np.")):
+        text = NUMPY_ITEM.sub(lambda found: found[1] or found[2], text)
     if NUMPY_NAMES.fullmatch(text):
         text = "[" + ", ".join(re.findall(QUOTED_NAME, text)) + "]"
     for parse in (json.loads, ast.literal_eval):
@@ -62,11 +71,12 @@ def _printed(text: str) -> Any:
         except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             continue
     bare = BARE_LIST.fullmatch(text)
-    if bare is None:
+    if bare is None or "..." in text or "\\" in text:
         raise _unknown_structure(text)
     inside = (bare[1] or bare[2] or "").strip()
-    if re.fullmatch(r"((?:[-+.\d]+|nan|True|False)(\s+|$))+", inside):
-        return [float({"True": 1, "False": 0}.get(word, word)) for word in inside.split()]
+    spaced = inside.replace(",", " ")
+    if NUMBERS.fullmatch(spaced):
+        return [json.loads(word.lower()) if word in ("True", "False") else float(word) for word in spaced.split()]
     return [name.strip() for name in inside.split(",")]
 
 

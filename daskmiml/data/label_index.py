@@ -25,9 +25,10 @@ def _is_indexed_by_id(index: Any, ids: Array) -> bool:
         return False
     if index.name is not None or index.dtype.kind not in "iu":
         return True
-    # Unnamed numbers are pandas' own row numbers, even when shuffled, unless they can only be the ids.
+    # Unnamed numbers are pandas' own row numbers, even when shuffled, unless most of them are ids.
     is_row_numbers = set(index) == set(range(len(index)))
-    return not is_row_numbers and set(map(str, index)) == set(np.asarray(ids).tolist())
+    matches = set(map(str, index)) & set(np.asarray(ids).tolist())
+    return not is_row_numbers and 2 * len(matches) >= len(index)
 
 
 def _rows_by_id(keys: list[Any], ids: Array) -> list[int]:

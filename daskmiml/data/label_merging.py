@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskmiml.data.labels import Labels, in_rows
+from daskmiml.errors import InputError
 
 
 def stacked(old: Labels, new: Labels) -> Labels:
@@ -42,11 +43,26 @@ def restored(current: Labels, earlier: Labels, earlier_rows: np.ndarray) -> Labe
     """Each bag's labels from its row of `earlier`. A bag that came later, whose row is -1, keeps its current ones."""
     later = current.take(np.flatnonzero(earlier_rows < 0))
     # A label that only the undone change brought in goes with it.
-    in_use = (later.counts() > 0) | np.isin(np.array(later.names, object), np.array(earlier.names, object))
+    was_there = np.isin(np.array(current.names, object), np.array(earlier.names, object))
+    is_answered_later = later.unknown.sum(axis=0) < later.labelled.sum()
+    came_with_later_bags = is_answered_later & (current.counts() == later.counts())
+    in_use = was_there | came_with_later_bags | (later.counts() > 0)
     both = stacked(earlier, later.take_columns(np.flatnonzero(in_use)))
     rows = earlier_rows.copy()
     rows[earlier_rows < 0] = len(earlier) + np.arange(len(later))
     return both.take(rows)
+
+
+def named_like(new: Labels, names: list[str]) -> Labels:
+    """A bare 0/1 matrix has only numbers for names, so its columns are those of `names` in their order."""
+    is_bare = not new.listed and new.names == [str(column) for column in range(len(new.names))]
+    if not is_bare or not new.names or all(name.isdecimal() for name in names):
+        return new
+    if len(new.names) != len(names):
+        raise InputError(
+            f"the labels are {len(new.names)} columns without names, but the store has {len(names)} labels"
+        )
+    return replace(new, names=names)
 
 
 def changed_rows(old: Labels, new: Labels) -> np.ndarray:

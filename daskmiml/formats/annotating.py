@@ -8,14 +8,14 @@ import numpy as np
 from daskmiml.data import history
 from daskmiml.data.bags import Bags
 from daskmiml.data.history import Revision
-from daskmiml.data.label_merging import changed_rows, corrected, restored
+from daskmiml.data.label_merging import changed_rows, corrected, named_like, restored
 from daskmiml.data.labels import Labels
 from daskmiml.data.store import KIND, open_store, put_bags
-from daskmiml.errors import InputError, some
+from daskmiml.errors import InputError, StoreError, some
 from daskmiml.formats.label_files import LabelFile, relabelled
 from daskmiml.formats.options import ReadOptions, Request, refuse_unused
 from daskmiml.formats.output import write_label_file
-from daskmiml.storage.folders import Folder, read_folder, writing
+from daskmiml.storage.folders import Folder, writing
 from daskmiml.storage.paths import PathLike
 from daskmiml.storage.writer import Writer
 
@@ -63,19 +63,23 @@ def annotate(store: PathLike, labels: Any = None, *, undo: bool = False, **optio
             merged = _as_it_was(bags, undone_to, writer)
         else:
             given = _read_labels(bags, labels, request)
-            merged = corrected(bags.labels, given.labels)
+            merged = corrected(bags.labels, named_like(given.labels, bags.label_names))
             notes = given.notes
         put_bags(writer, replace(bags, labels=merged), "undo" if undo else "annotate", undone_to)
     return _changes(bags, merged, notes)
 
 
-def label_history(store: PathLike) -> list[tuple[Revision, Labels]]:
-    """Every revision with its labels, the oldest first."""
+def label_history(store: PathLike) -> list[tuple[Revision, int | None]]:
+    """Every revision, the oldest first, with its count of labelled bags; None if it is damaged."""
+    folder = Folder(store, KIND)
 
-    def read(folder: Folder) -> list[tuple[Revision, Labels]]:
-        return [(revision, _labels_of(revision, folder)) for revision in history.revisions(folder.details)]
+    def n_labelled(revision: Revision) -> int | None:
+        try:
+            return int(_labels_of(revision, folder).labelled.sum())
+        except StoreError:
+            return None
 
-    return read_folder(store, KIND, read)
+    return [(revision, n_labelled(revision)) for revision in history.revisions(folder.details)]
 
 
 def export_revision(store: PathLike, number: int, path: PathLike, *, overwrite: bool) -> int:
@@ -100,14 +104,7 @@ def _labels_of(revision: Revision, folder: Folder) -> Labels:
 def _read_labels(bags: Bags, source: Any, request: Request) -> Bags:
     sheet = LabelFile.open(source, request.options)
     refuse_unused(request, sheet.options, "this label file")
-    given = relabelled(replace(bags, notes=[]), sheet, request)
-    names = given.label_names
-    is_bare = not given.labels.listed and names == [str(place) for place in range(len(names))]
-    if not is_bare or set(names) <= set(bags.label_names):
-        return given
-    if len(names) != len(bags.label_names):
-        raise InputError(f"the labels are 0/1 lists of {len(names)}, but the store has {len(bags.label_names)} labels")
-    return replace(given, labels=replace(given.labels, names=bags.label_names))
+    return relabelled(replace(bags, notes=[]), sheet, request)
 
 
 def _previous(writer: Writer, store: PathLike) -> Revision:

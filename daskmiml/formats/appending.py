@@ -6,12 +6,13 @@ import pyarrow as pa
 from daskmiml.data.bags import Bags
 from daskmiml.data.features import match_features
 from daskmiml.data.history import is_of_an_earlier_revision
-from daskmiml.data.label_merging import stacked
+from daskmiml.data.label_merging import named_like, stacked
 from daskmiml.data.store import put_bags
 from daskmiml.errors import InputError, some
 from daskmiml.runtime.arrays import TEXT, Array, Mapped, Numbers, natural_blocks
 from daskmiml.storage.writer import Writer
 
+WHOLE_IN_FLOAT32 = 2**24  # past this, a round number may only look like a printed float32
 WIDENED = "The features were widened from {} to {}, so that no appended value was rounded."
 
 
@@ -40,7 +41,7 @@ def append_bags(writer: Writer, old: Bags, new: Bags) -> None:
     grown = Bags(
         instances=instances,
         offsets=np.r_[old.offsets, old.offsets[-1] + new.offsets[1:]],
-        labels=stacked(old.labels, new.labels),
+        labels=stacked(old.labels, named_like(new.labels, old.label_names)),
         id_column=_joined_ids(writer, "ids", old.id_column, new.id_column),
         instance_id_column=_joined_ids(writer, "instance_ids", old.instance_id_column, new.instance_id_column),
         feature_names=old.feature_names,
@@ -56,6 +57,8 @@ def _fits_float32(instances: Array) -> bool:
     for rows in natural_blocks(instances):
         values = np.asarray(instances[rows]).ravel()
         inexact = values[values.astype(np.float32) != values]
+        if (np.abs(inexact) > WHOLE_IN_FLOAT32).any():
+            return False
         printed = pa.array(inexact.astype(np.float32)).cast(pa.string()).cast(pa.float64())
         if not np.array_equal(printed.to_numpy(), inexact):
             return False

@@ -86,10 +86,13 @@ def _declared(file: File, attributes: Attributes, request: Request, *, sparse: b
         by_name = [name for name in outer if folded(name) in names.BAG_NAMES]
         first = [name for name in outer[:1] if attributes.place_of[name] < (attributes.bag_place or 0)]
         bag = next(iter(by_name + first), None)
+    features = [name for name in of_instances if _is_surely_a_feature(attributes[name], sparse=sparse)]
+    if features and features[0] == of_instances[0] and folded(features[0]) in ("id", "bag_id"):
+        features = features if attributes[features[0]].is_binary else features[1:]
     return Declared(
         bag=bag,
         label_columns={name: name for name in labels},
-        features={name: name for name in of_instances if _is_surely_a_feature(attributes[name], sparse=sparse)},
+        features={name: name for name in features},
         carried={name: name.removeprefix(CARRIED) for name in of_instances if name.startswith(CARRIED)},
         index=outer if is_relational else (),
         zeros_are_meant=True,

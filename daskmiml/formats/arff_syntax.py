@@ -30,7 +30,7 @@ class Attribute(NamedTuple):
     @property
     def is_binary(self) -> bool:
         answers = {mark_of(value) for value in self.values}
-        is_yes_or_no = answers <= {Mark.YES, Mark.NO, Mark.MINUS_ONE} and len(answers) == len(self.values)
+        is_yes_or_no = answers <= {Mark.YES, Mark.NO, Mark.MINUS_ONE, Mark.DASH} and len(answers) == len(self.values)
         return self.kind == "nominal" and len(self.values) <= 2 and is_yes_or_no
 
     @property

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskmiml.data.bags import Bags
+from daskmiml.data.features import folded
 from daskmiml.data.label_cells import tidy
 from daskmiml.errors import InputError, require, some
 from daskmiml.formats import cells
@@ -17,6 +18,7 @@ from daskmiml.formats.cells import Coded
 from daskmiml.formats.collect import Batch, Collector
 from daskmiml.formats.faults import naming
 from daskmiml.formats.files import File
+from daskmiml.formats.names import POSITION, VECTOR_NAMES, is_a
 from daskmiml.formats.options import Request
 from daskmiml.formats.resolving import resolve
 from daskmiml.formats.schema import Column, Declared, Schema
@@ -45,7 +47,7 @@ def read(files: list[File], request: Request, writer: Writer | None) -> Bags:
             if columns not in schemas:
                 schemas[columns] = _schema(columns, request)
             collector = collector or Collector(schemas[columns], request.options, writer)
-            collector.rows_in_file = 0
+            collector.start_file()
             collector.add(_batch(bag, arrays, schemas[columns], collector.schema))
     assert collector is not None
     collector.schema.notes = list(dict.fromkeys(note for schema in schemas.values() for note in schema.notes))
@@ -60,9 +62,10 @@ def has_positions(file: File) -> bool:
 def _columns(arrays: Arrays) -> Iterator[Column]:
     """A flat array is a number for each instance if there is a matrix beside it, and otherwise a single instance."""
     numeric = {name for name, array in arrays.items() if array.dtype.kind in "biuf" and array.shape}
-    has_matrix = any(len(arrays[name].shape) > 1 and not name.endswith("coords") for name in numeric)
+    has_matrix = any(len(arrays[name].shape) > 1 and not is_a(POSITION, name) for name in numeric)
     for name, array in arrays.items():
-        is_vector = name in numeric and (len(array.shape) > 1 or not has_matrix)
+        is_named_so = folded(name.rpartition("/")[2]) in VECTOR_NAMES
+        is_vector = name in numeric and (len(array.shape) > 1 or is_named_so or not has_matrix)
         yield Column(name, "vector" if is_vector else "text")
 
 

@@ -14,7 +14,8 @@ from daskmiml.runtime.arrays import TEXT
 
 Kind = Literal["number", "vector", "text", "blank"]
 
-NOT_AVAILABLE: set[str] = {"na", "n/a", "#n/a", "<na>", "nan", "null", "?"}
+NOT_AVAILABLE: set[str] = {"na", "n/a", "#n/a", "<na>", "nan", "null", "?", "--"}
+NOT_AVAILABLE |= {"[not available]", "[not applicable]", "[not evaluated]", "[unknown]"}  # as TCGA writes them
 _NO_NUMBER = NOT_AVAILABLE | {"none"}
 MISSING = ["", " ", "NaN", *sorted({form for word in _NO_NUMBER for form in (word, word.upper(), word.title())})]
 SAMPLED_CELLS = 60
@@ -26,6 +27,8 @@ LIKE_A_NUMBER = re.compile(r"[^\w\[]*[.,]?\d[\d\s.,'\u2019]*([eE][+-]?\d+)?[^\w\
 DOTTED_DATE = re.compile(r"\d{1,2}\.\d{1,2}\.(\d\d|\d{4})|\d{4}\.\d\d\.\d\d")
 ONE_NUMBER = re.compile(r"[+-]?(\d+,\d+([eE][+-]?\d+)?|\d{1,3}((,\d{3})+(\.\d+)?|([ .\xa0]\d{3})+(,\d+)?))")
 NUMBERS = re.compile(rf"[\[({{]\s*[\[(]?\s*[-+.\d][-+\d\s.,;eEnaif\[\]()]*[\])}}]|{_DIGITS}([\s,;]+{_DIGITS})+")
+
+AMBIGUOUS_VECTORS = {r"[,;] ?[,;]": "a gap", r"^[^.,]*\d,\d+[ ;]+[-+\d]": "commas for decimal points"}
 
 
 class RowError(InputError):
@@ -66,6 +69,8 @@ def kind_of(column: pa.ChunkedArray, *, untyped: bool) -> Kind:
     arrow_type = _plain_type(column.type)
     if pa.types.is_null(arrow_type) or column.null_count == len(column):
         return "blank"
+    if getattr(column.type, "extension_name", "") == "pandas.period":
+        return "text"
     if _is_numeric(arrow_type):
         return "number"
     if is_list(arrow_type):
@@ -77,7 +82,7 @@ def kind_of(column: pa.ChunkedArray, *, untyped: bool) -> Kind:
     said = filled_cells(column)[:SAMPLED_CELLS]
     if not said:
         return "blank"
-    n_vectors = sum(bool(NUMBERS.fullmatch(cell)) and not _is_one_value(cell) for cell in said)
+    n_vectors = sum(map(is_vector, said))
     if 2 * n_vectors > len(said):
         return "vector"
     n_numbers = sum(bool(LIKE_A_NUMBER.fullmatch(cell)) and not DOTTED_DATE.fullmatch(cell) for cell in said)
@@ -95,6 +100,10 @@ def is_number(cell: str) -> bool:
     return bool(NUMBER.fullmatch(cell.strip().replace(",", ".", 1))) and cell.strip().lower() != "nan"
 
 
+def is_vector(cell: str) -> bool:
+    return bool(NUMBERS.fullmatch(cell.strip())) and not ONE_NUMBER.fullmatch(cell.strip())
+
+
 def is_text(arrow_type: pa.DataType) -> bool:
     return arrow_type in (pa.string(), pa.large_string(), pa.string_view())
 
@@ -107,6 +116,10 @@ def distinct(column: pa.ChunkedArray) -> Coded:
     """Single values become text, and lists and structures their JSON."""
     if pa.types.is_nested(_plain_type(column.type)):
         return Coded.of(None if cell is None else json.dumps(cell, default=str) for cell in column.to_pylist())
+    if column.type == pa.uuid():
+        return Coded.of(cell and str(cell) for cell in column.to_pylist())
+    if _plain_type(column.type) in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(column.type):
+        return Coded.of(cell and cell.decode(errors="backslashreplace") for cell in column.to_pylist())
     coded = column.cast(pa.string()).combine_chunks().dictionary_encode(null_encoding="encode")
     return Coded(coded.indices.to_numpy(), coded.dictionary.to_pylist())
 
@@ -153,7 +166,7 @@ def vectors(column: pa.ChunkedArray, name: str) -> Vectors:
         tensor = cells.to_numpy_ndarray()
         return Vectors(_floats(tensor.reshape(-1, tensor.shape[2])), np.full(len(cells), tensor.shape[1]))
     cells = cells.storage if isinstance(cells, pa.ExtensionArray) else cells
-    cells = cells if is_list(cells.type) else _split(cells.cast(pa.string()))
+    cells = cells if is_list(cells.type) else _split(cells.cast(pa.string()), name)
     if not is_list(cells.type.value_type):
         return Vectors(_matrix(cells, np.arange(len(cells)), name), None)
     sizes = pc.list_value_length(cells).fill_null(0).to_numpy()
@@ -162,7 +175,12 @@ def vectors(column: pa.ChunkedArray, name: str) -> Vectors:
     return Vectors(_matrix(cells.flatten(), np.repeat(np.arange(len(cells)), sizes), name), sizes)
 
 
-def _split(text: pa.Array) -> pa.Array:
+def _split(text: pa.Array, name: str) -> pa.Array:
+    for pattern, problem in AMBIGUOUS_VECTORS.items():
+        row = pc.index(pc.match_substring_regex(text, pattern), True).as_py()
+        if row >= 0:
+            raise RowError(row, f"has {problem} in the vector in {name!r}")
+
     def numbers_in(cells: pa.Array) -> pa.Array:
         inside = pc.utf8_trim(cells, "[](){}, \t\r\n")
         for separator in ",;":  # several times faster than splitting at a pattern
@@ -208,10 +226,6 @@ def whole_if_possible(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return column.cast(pa.int64()) if pa.types.is_floating(column.type) else column
     except pa.ArrowInvalid:
         return column
-
-
-def _is_one_value(cell: str) -> bool:
-    return bool(ONE_NUMBER.fullmatch(cell))
 
 
 def _plain_type(arrow_type: pa.DataType) -> pa.DataType:

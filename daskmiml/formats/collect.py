@@ -48,7 +48,9 @@ class Collector:
         self.options = options
         self.writer = writer
         self.feature_names = schema.feature_names
-        self.rows_in_file = 0  # for messages; whoever starts another file sets it back
+        self.rows_in_file = 0  # for messages
+        self.continued_bag: str | None = None  # the first that this file shares with an earlier one
+        self._n_bags_before_file = 0
         self._bag_numbers: dict[str, int] = {}
         self._labels = BagLabels(schema, options)
         self._n_instances = self._n_bags = self._width = 0
@@ -57,6 +59,11 @@ class Collector:
         self._runs: dict[str, list[np.ndarray]] = {}
         self._bag_runs: list[tuple[np.ndarray, np.ndarray]] = []  # the bags in each run, and their rows in it
         self._source_rows: list[np.ndarray | slice] = []
+
+    def start_file(self) -> None:
+        self.rows_in_file = 0
+        self.continued_bag = None
+        self._n_bags_before_file = self._n_bags
 
     def add(self, batch: Batch) -> None:
         if len(batch.values) == 0:
@@ -69,6 +76,8 @@ class Collector:
             known = self._bag_numbers
             bags = np.array([known.setdefault(name, len(known)) for name in batch.bags.values])[batch.bags.codes]
             self._n_bags = len(known)
+            if self.continued_bag is None and bags.min() < self._n_bags_before_file:
+                self.continued_bag = batch.bags.values[batch.bags.codes[bags.argmin()]]
         places = self.rows_in_file + rows + 1 if batch.lines is None else batch.lines
         self._unit = "row" if batch.lines is None else "line"
         values = self._checked(batch, places)

@@ -28,8 +28,9 @@ LEAST_SAMPLE_LINES = 12
 def open_table(file: File, options: ReadOptions, other_delimiters: str = "") -> Table:
     text, is_whole = _head(file, options.encoding)
     delimiters = options.delimiter + other_delimiters if options.delimiter else DELIMITERS
+    delimiters = "".join(sorted(delimiters, key=lambda sign: sign == options.label_separator))  # that one last
     try:
-        dialect = find_dialect(text, delimiters, header=options.header is not False, is_whole=is_whole)
+        dialect = find_dialect(text, delimiters, options, is_whole=is_whole)
     except InputError:
         check_quotes(file, options.encoding, delimiters, first_lines=SAMPLE_LINES)
         raise
@@ -59,7 +60,7 @@ class _Reader:
         decimal = self.options.decimal or _decimal(self.dialect, set(numbers))
         try:
             for part in self._blocks(numbers, decimal):
-                self.check_line_breaks(part, numbers)
+                self.check_line_breaks(part)
                 yield self.cleaned(part)
         except (pa.ArrowInvalid, UnicodeError):
             self._name_the_fault(numbers, decimal)
@@ -77,12 +78,12 @@ class _Reader:
             return part
         return part.filter(pc.invert(reduce(pc.and_, map(_is_blank, part.itercolumns()))))
 
-    def check_line_breaks(self, part: pa.Table, numbers: Sequence[str] = ()) -> None:
+    def check_line_breaks(self, part: pa.Table) -> None:
         """After a stray quote Arrow takes rows for one cell, without a word. Such a cell has a line break."""
         for place, column in enumerate(part.columns):
             if column.type == pa.string() and pc.any(pc.match_substring_regex(column, r"[\r\n]")).as_py():
                 self._check_quotes()
-                check_no_swallowed_rows(column, place, self.dialect, numbers)
+                check_no_swallowed_rows(column, place, self.dialect)
 
     def _check_quotes(self) -> None:
         if not self.quotes_are_checked:
@@ -131,6 +132,10 @@ class _Reader:
         fault = f"line {row.number} has {row.actual_columns} cells, but the table has {row.expected_columns} columns"
         if f'{self.dialect.delimiter} "' in row.text:
             fault += "; a quote counts only straight after the delimiter, so remove the space before it"
+        elif '\\"' in row.text:
+            fault += '; a quote inside a cell must be written as "" and not as \\", which Spark does with escape=\'"\''
+        elif row.number == self.dialect.skipped + 1 and row.actual_columns == row.expected_columns + 1:
+            fault += "; the header lacks a name, as R's does for row names unless it is given col.names=NA"
         raise InputError(fault)
 
 

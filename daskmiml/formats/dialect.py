@@ -10,9 +10,9 @@ import pyarrow.csv
 
 from daskmiml.data.features import folded
 from daskmiml.errors import InputError
-from daskmiml.formats.cells import is_number
-from daskmiml.formats.names import BAG_NAMES, LABELLED, names_a_role
-from daskmiml.formats.options import MOST_FEATURES, MOST_LABELS, check_limit, option
+from daskmiml.formats.cells import is_number, is_vector
+from daskmiml.formats.names import BAG_NAMES, LABELLED, names_a_role, suggests_an_id
+from daskmiml.formats.options import MOST_FEATURES, MOST_LABELS, ReadOptions, check_limit, option
 
 DELIMITERS = "\t;,"  # where several fit, the earlier is meant: text has commas, and so may numbers
 PADDED_QUOTES = r'(?s) +"(.*)" *'
@@ -40,17 +40,17 @@ class Dialect(NamedTuple):
 
 class NoHeaderError(InputError):
     def __init__(self) -> None:
-        advice = f"name each column in one line, or give {option('header')}"
+        advice = f"name each column in one line, or say with {option('header')} whether the first row does"
         super().__init__(f"has no header with rows of as many cells below it; {advice}")
 
 
-def find_dialect(text: str, delimiters: str, *, header: bool, is_whole: bool) -> Dialect:
+def find_dialect(text: str, delimiters: str, options: ReadOptions, *, is_whole: bool) -> Dialect:
     """From the start of a file. Unless that `is_whole`, its last row may have been cut short."""
     dialects = []
     for delimiter in delimiters:
         rows = split_rows(text, delimiter)
         rows = rows if is_whole or len(rows) < 3 else rows[:-1]
-        if dialect := _try(rows, delimiter, header):
+        if dialect := _try(rows, delimiter, options):
             dialects.append(dialect)
     if not dialects:
         raise NoHeaderError
@@ -112,7 +112,8 @@ def _cells(text: str, delimiter: str, width: int, on_ragged: Any) -> list[list[s
     return [list(row) for row in zip(*(column.to_pylist() for column in table.columns), strict=True)]
 
 
-def _try(rows: list[Row], delimiter: str, header: bool) -> Dialect | None:
+def _try(rows: list[Row], delimiter: str, options: ReadOptions) -> Dialect | None:
+    header = options.header is not False
     if not rows:
         return None
     width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
@@ -121,7 +122,7 @@ def _try(rows: list[Row], delimiter: str, header: bool) -> Dialect | None:
         return None
     first = rows[at]
     body = [row.cells for row in rows[at + header :] if len(row.cells) == len(first.cells)]
-    if header and _is_data(first.cells, body):
+    if options.header is None and _is_data(first.cells, body, options.named_columns()):
         return None
     pads_quotes = first.cells[:2] != OUR_HEADER  # there any space or quote is part of an id
     if header:
@@ -138,10 +139,11 @@ def _header_place(rows: list[Row], width: int) -> int | None:
     def names_roles(row: Row) -> bool:
         return len(row.cells) > 1 and 2 * row.n_filled > len(row.cells) and any(map(names_a_role, row.cells))
 
-    least = max(width - 1, min(width, 2))
-    fitting = [
-        at for at, row in enumerate(rows) if names_roles(row) or (len(row.cells) == width and row.n_filled >= least)
-    ]
+    def fills_the_width(row: Row) -> bool:
+        lacks_only_an_index = width == 2 and not row.cells[0].strip()  # as pandas and R write it
+        return len(row.cells) == width and (row.n_filled >= max(width - 1, min(width, 2)) or lacks_only_an_index)
+
+    fitting = [at for at, row in enumerate(rows) if names_roles(row) or fills_the_width(row)]
     if not fitting:
         return None
     # A title such as "Corpus, March" may fit a narrow table. Only a plainer header just below it shows that.
@@ -162,14 +164,19 @@ def _has_numbers(row: Row) -> bool:
     return sum(map(is_number, row.cells)) > 2
 
 
-def _is_data(cells: list[str], body: list[list[str]]) -> bool:
-    """Numbers name columns only beside a role's name, or where they count from 0 or 1."""
+def _is_data(cells: list[str], body: list[list[str]], named: set[str]) -> bool:
+    """Numbers name columns only beside a plain column name, or where they count from 0 or 1."""
+    if any(map(is_vector, cells)):
+        return True
     places = [place for place, cell in enumerate(cells) if is_number(cell)]
     if not places:
         return False
-    roles = [place for place, cell in enumerate(cells) if names_a_role(cell)]
-    if any(all(row[place] != cells[place] for row in body) for place in roles):
-        return False
+    has_fractions = any(re.search("[.,]", cells[place]) for place in places)
+    for place, cell in enumerate(cells):
+        is_a_name = names_a_role(cell) or suggests_an_id(cell) or (folded(cell) in named and not is_number(cell))
+        may_be_a_class = has_fractions and folded(cell) == "bag"
+        if is_a_name and not may_be_a_class and all(row[place] != cell for row in body):
+            return False
     numbers = [cells[place].strip() for place in places]
     is_count = any(numbers == [str(first + n) for n in range(len(numbers))] for first in (0, 1))
     has_fractions_below = any(re.search("[.,]", row[place]) for row in body for place in places[:2])

@@ -15,11 +15,17 @@ from daskmiml.storage.paths import is_path
 UNREADABLE = (pa.ArrowException, OSError, EOFError, UnicodeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
 
+class NoRowsError(InputError):
+    """A table has nothing but its header, which to a stream is only a quiet day."""
+
+
 @contextmanager
 def naming(source: Any) -> Iterator[None]:
     name = source if is_path(source) else "the table"
     try:
         yield
+    except NoRowsError as error:
+        raise NoRowsError(f"{name}: {error}") from error
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
     except FileNotFoundError as error:

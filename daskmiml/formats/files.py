@@ -83,6 +83,10 @@ class File(NamedTuple):
         with self._open_raw() as file:
             return file.read(len(APPLE_DOUBLE)) == APPLE_DOUBLE
 
+    def is_empty(self) -> bool:
+        with self.open() as file:
+            return not file.read(1)
+
     def sibling(self, ending: str) -> "File | None":
         """The file of the same name with another ending, in its archive or its folder."""
         member = str(_uncompressed(self.name).with_suffix(ending))

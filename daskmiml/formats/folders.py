@@ -1,5 +1,6 @@
 """Sort the files of a folder or a zip archive into data, labels and the rest, and account for each."""
 
+import re
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -69,6 +70,8 @@ def _having(files: list[File], *endings: str) -> list[File]:
 
 def _with_bag_files(files: list[File], has_labels: bool) -> Contents | None:
     bags = _having(files, *bag_files.ENDINGS)
+    of_bags = {file.stem for file in bags}
+    bags = [file for file in bags if not _has_positions_of(file, of_bags)]
     archives = _having(files, ".npz")
     if bags or len(archives) > 1 or (archives and archives[0].archive is None):
         stems = {file.stem for file in bags}
@@ -83,6 +86,11 @@ def _with_bag_files(files: list[File], has_labels: bool) -> Contents | None:
     chosen = {file.name for file in bags}
     in_order = [file for file in files if file.name in chosen]
     return Contents(in_order, is_a_file_a_bag=True, label_file=None if has_labels else _label_file(files))
+
+
+def _has_positions_of(file: File, stems: set[str]) -> bool:
+    found = re.fullmatch(r"(.+)[_.-](coords|coordinates|positions)", file.stem)
+    return found is not None and found[1] in stems
 
 
 def _label_file(files: list[File]) -> File | None:
@@ -103,6 +111,8 @@ def _with_tables(files: list[File]) -> Contents:
         others = [file for file in files if file.ending != ".xml"]  # an ARFF file may bring its list of labels
         parts = others if len(others) == 1 or others == _having(files, ".txt") else []
     if not parts:
+        for file in _having(files, *ADVICE):
+            raise InputError(f"{file.name}: {ADVICE[file.ending]}")
         found = some([file.name for file in files]) or "nothing"
         what = "zip members" if is_archive else "files"
         raise InputError(f"has no tables, nor .npy or .h5 files, among its {what}, only {found}")

@@ -39,11 +39,12 @@ def open_frame(frame: Any) -> Table:
 def open_labels(labels: Any) -> Table:
     """A data frame, or else a dictionary or a pandas series from bag ids to their labels."""
     if is_frame(labels):
-        is_pandas = hasattr(labels, "rename_axis")
-        has_unnamed_ids = is_pandas and labels.index.names == [None] and labels.index.dtype.kind == "O"
+        is_pandas = hasattr(labels, "equals") and not isinstance(labels, pa.Table)
+        has_unnamed_ids = is_pandas and labels.index.names == [None] and list(labels.index) != list(range(len(labels)))
         return open_frame(labels.rename_axis(UNNAMED_INDEX) if has_unnamed_ids else labels)
     pairs = list(labels.items())
-    columns = [("bag_id", [bag for bag, _ in pairs]), ("labels", [cell for _, cell in pairs])]
+    id_name = getattr(labels.index, "name", None) if hasattr(labels, "iloc") else None
+    columns = [(str(id_name or "bag_id"), [bag for bag, _ in pairs]), ("labels", [cell for _, cell in pairs])]
     return _table(iter([_from_cells(columns)]), Declared())
 
 

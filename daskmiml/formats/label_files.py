@@ -8,24 +8,20 @@ import numpy as np
 import pyarrow as pa
 
 from daskmiml.data.bags import Bags
-from daskmiml.data.features import folded
-from daskmiml.errors import InputError, some
+from daskmiml.errors import InputError
 from daskmiml.formats import cells, delimited, frames, names, tables
 from daskmiml.formats.bag_labels import BagLabels
 from daskmiml.formats.dialect import DELIMITERS, NoHeaderError
 from daskmiml.formats.faults import naming
 from daskmiml.formats.files import File, files_of, holds_files
 from daskmiml.formats.folders import ADVICE, sort_files
-from daskmiml.formats.joining import BagFinder, find_bag_column
+from daskmiml.formats.joining import BagFinder
 from daskmiml.formats.options import LABEL_FILE, ReadOptions, Request
-from daskmiml.formats.resolving import Resolver
-from daskmiml.formats.schema import Column, Declared, Schema
+from daskmiml.formats.schema import Declared
+from daskmiml.formats.sheet_roles import check_are_true_labels, resolve_sheet
 from daskmiml.formats.table import SAMPLE_ROWS, Table, without_blank_rows
 from daskmiml.formats.tags import label_cells
 from daskmiml.storage.paths import existing, is_path
-
-RANKING = {"rank", "score", "predicted", "probability"}  # columns of our own results
-QUALIFYING = RANKING | {"confidence", "value", "present"}  # beside a label, these may say that a bag lacks it
 
 
 @dataclass(frozen=True)
@@ -70,6 +66,8 @@ class LabelFile:
         blocks = [block for table in parts for block in table.parts(())]
         if len({frozenset(block.column_names) for block in blocks}) > 1:
             raise InputError("its parts have different columns")
+        if any(table.declared.class_names != parts[0].declared.class_names for table in parts):
+            raise InputError("its parts have different class names")
         rows = without_blank_rows(_concatenated(blocks)) if blocks else parts[0].sample
         return cls(name, rows, parts[0].declared, usable, parts[0].notes)
 
@@ -81,7 +79,7 @@ def relabelled(bags: Bags, sheet: LabelFile, request: Request) -> Bags:
         sheet = _with_its_first_row(sheet, finder)
         if len(sheet.rows) == 0:
             raise InputError("has no rows of data")
-        schema = _schema(sheet, finder, request, bags.schema.get("bag", []))
+        schema = resolve_sheet(sheet.rows, sheet.declared, finder, request, bags.schema.get("bag", []))
         assert schema.bag is not None
         labels = BagLabels(schema, request.options, adds_up=True)
         try:
@@ -90,9 +88,9 @@ def relabelled(bags: Bags, sheet: LabelFile, request: Request) -> Bags:
         except cells.RowError as error:
             raise error.placed(0) from None
         assert said is not None
-        _check_are_true_labels(schema, request, has_repeats=len(np.unique(numbers)) < len(numbers))
+        check_are_true_labels(sheet.rows, numbers, schema, request)
         labels.add(numbers, said, np.arange(len(numbers)) + 1)
-        notes = [*bags.notes, *sheet.notes]
+        notes = [*bags.notes, *sheet.notes, *schema.notes]
         result = labels.finish(bags.ids, "row", notes)
     roles = {role: columns for role, columns in bags.schema.items() if not role.startswith("label")}
     roles |= {f"label file's {role}": columns for role, columns in schema.roles().items()}
@@ -128,49 +126,23 @@ def _text(column: pa.ChunkedArray) -> pa.Array:
 
 
 def _with_its_first_row(sheet: LabelFile, finder: BagFinder) -> LabelFile:
-    """What was taken for a header is a row, if it starts with the id of a bag."""
+    """What was taken for a header is a row, if it has the id of a bag, or a label that comes again below it."""
     header = sheet.rows.column_names
     is_numbered = header == [str(place) for place in range(len(header))]
-    if not sheet.has_guessed_header or is_numbered or names.names_a_role(header[0]) or finder.number(header[0]) < 0:
+
+    def is_a_cell(name: str, column: pa.ChunkedArray) -> bool:
+        below = cells.distinct(column[:SAMPLE_ROWS]).values
+        is_an_id = finder.number(name) >= 0 and all(finder.number(cell) >= 0 for cell in below[:3])
+        return is_an_id or (name in below and not cells.is_number(name))
+
+    first_name = header[0] if header else ""
+    is_a_header = names.names_a_role(first_name) or names.suggests_an_id(first_name) or "Unnamed: " in first_name
+    if not sheet.has_guessed_header or is_numbered or first_name == "bag_id":
+        return sheet
+    if is_a_header and finder.number(first_name) < 0:
+        return sheet
+    if not any(map(is_a_cell, header, sheet.rows.columns)) and finder.number(first_name) < 0:
         return sheet
     numbered = [str(place) for place in range(len(header))]
     first = pa.table([["" if name.startswith("Unnamed: ") else name] for name in header], numbered)
     return replace(sheet, rows=pa.concat_tables([first, sheet.rows.rename_columns(numbered)]))
-
-
-def _schema(sheet: LabelFile, finder: BagFinder, request: Request, data_bag: list[str]) -> Schema:
-    rows = sheet.rows
-    columns = [
-        Column(name, _kind(column), column) for name, column in zip(rows.column_names, rows.columns, strict=True)
-    ]
-    resolver = Resolver(columns, request.only(LABEL_FILE), sheet.declared)
-    resolver.find_labels()
-    schema = resolver.schema
-    candidates = [resolver.columns[name] for name in resolver.picks["bag_column"] or resolver.free]
-    schema.bag = find_bag_column(candidates, finder, usual=[*resolver.picks["bag_column"], *data_bag, "bag_id"])
-    resolver.take([schema.bag])
-    if schema.labels is None and not schema.label_columns:
-        resolver.guess_labels_of_a_sheet()
-    resolver.check_label_options()
-    schema.carried = {}
-    return schema
-
-
-def _kind(column: pa.ChunkedArray) -> cells.Kind:
-    """From its distinct cells, since a rare label's column may be blank for thousands of rows."""
-    values = column if pa.types.is_nested(column.type) else pa.chunked_array([column.unique()])
-    return cells.kind_of(values[:SAMPLE_ROWS], untyped=False)
-
-
-def _check_are_true_labels(schema: Schema, request: Request, *, has_repeats: bool) -> None:
-    """A ranking lists each bag's likeliest labels, most of which it doesn't have."""
-    if schema.labels is None or folded(schema.labels) == "labels":
-        return
-    ignored = set(map(folded, request.options.ignore_columns or ()))
-    beside = {folded(name) for name in schema.roles().get("left out", [])} - ignored
-    if len(beside & RANKING) > 1 or (has_repeats and beside & QUALIFYING):
-        columns = some(sorted(beside & QUALIFYING), 8)
-        raise InputError(
-            f"has the columns {columns}, as a ranking does, so not every label in it need be true; "
-            "keep only the rows that are right, and delete those columns"
-        )

@@ -36,13 +36,14 @@ def layout_of(
         label_columns={column(label_prefix + name): name for name in bags.label_names},
         carried={column(carried_prefix + name): name for name in bags.carried},
         labelled=column(LABELLED) if needs_flags else None,
+        listed=bags.labels.listed,
         zeros_are_meant=True,
         complete=True,
     )
 
 
 def to_json(layout: Declared) -> str:
-    roles = ("bag", "instance_id", "features", "label_columns", "carried", "labelled", "unnamed_features")
+    roles = ("bag", "instance_id", "features", "label_columns", "carried", "labelled", "listed", "unnamed_features")
     return json.dumps({role: getattr(layout, role) for role in roles})
 
 

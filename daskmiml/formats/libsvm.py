@@ -12,6 +12,8 @@ from daskmiml.data.labels import Labels, as_labels
 from daskmiml.errors import InputError
 from daskmiml.formats.files import File
 from daskmiml.formats.options import MOST_FEATURES, MOST_LABELS, Request, check_limit
+from daskmiml.formats.schema import Schema
+from daskmiml.formats.tags import class_numbers
 
 ENDINGS: tuple[str, ...] = (".svm", ".libsvm", ".svmlight")
 COUNTS = re.compile(rb"(\d+) (\d+) (\d+)\s*")  # of rows, features and labels: the Extreme Classification Repository's
@@ -21,9 +23,9 @@ ROW = re.compile(rb"[-+\d,.]*( +qid:\d+)?([ \t]+\d+:[-+.\deE]+)+\s*(#.*)?\s*")
 def is_libsvm(file: File) -> bool:
     """For a .txt file, which is otherwise a table."""
     with file.open() as source:
-        lines = [source.readline(1_000_000) for _ in range(8)]
+        lines = source.read(1_000_000).splitlines()[:8]
     rows = [line for line in lines if line.strip() and not line.startswith(b"#") and not COUNTS.fullmatch(line)]
-    return bool(rows) and bool(ROW.fullmatch(rows[0]))
+    return any(map(ROW.fullmatch, rows))
 
 
 def read(file: File, request: Request) -> Bags:
@@ -65,6 +67,9 @@ def _labels(rows: list[tuple[float, ...]], request: Request) -> Labels:
     check_limit(len(numbers), MOST_LABELS, "labels")
     if fractions := [number for number in numbers if not number.is_integer()]:
         raise InputError(f"has the target {fractions[0]:g}, which isn't the number of a label")
-    named = [[str(int(number)) for number in row] for row in rows]
-    labels = Labels.from_names(named, [str(int(number)) for number in numbers])
+    names = [str(int(number)) for number in numbers]
+    meanings = class_numbers(set(names), Schema([]), request.options)
+    named = [[meanings[str(int(number))] for number in row] for row in rows]
+    listed = [None if None in row else [name for name in row if name] for row in named]
+    labels = Labels.from_names(listed, [name for name in names if meanings[name]])
     return as_labels(labels, len(rows), empty=request.empty_of_own_labels, doubt_zeros=True)

@@ -1,5 +1,6 @@
 """Labels as a column each, whose cells are marks: 1 and 0, yes and no, ticks and blanks."""
 
+import re
 from collections.abc import Sequence
 from enum import IntEnum
 
@@ -18,33 +19,44 @@ class Mark(IntEnum):
     UNKNOWN = 2
     BLANK = 3  # "no" beside ticks, and otherwise unknown
     MINUS_ONE = 4  # "no" beside +1, but beside 0 too some tools mean "uncertain"
+    TICK = 5
+    CROSS = 6  # an x is "yes", except beside ticks
+    DASH = 7  # "no" beside + or ticks, and unknown beside 0
 
 
 WORDS = {
-    Mark.YES: ("1", "+1", "1.0", "1,0", "1.00", "true", "yes", "y", "t", "x", "✓", "✔", "✔️", "☑", "✅"),
-    Mark.NO: ("0", "0.0", "0,0", "0.00", "false", "no", "n", "f", "☐"),
-    Mark.MINUS_ONE: ("-1", "-1.0", "-1,0", "-1.00", "\u22121"),
+    Mark.YES: ("true", "yes", "y", "t", "+", "positive", "pos", "present", "checked"),
+    Mark.NO: ("false", "no", "n", "f", "negative", "neg", "absent", "unchecked", "☐", "✗", "✘", "❌"),
     Mark.UNKNOWN: (*NOT_AVAILABLE, "none", "unknown", "uncertain", "unsure", "maybe"),
     Mark.BLANK: ("",),
+    Mark.TICK: ("✓", "✔", "✔️", "☑", "✅"),
+    Mark.CROSS: ("x", "×"),
+    Mark.DASH: ("-", "\u2013"),
 }
 MARKS = {word: mark for mark, words in WORDS.items() for word in words}
+NUMBERS = {1.0: Mark.YES, 0.0: Mark.NO, -1.0: Mark.MINUS_ONE}
 MEANINGS = {"unknown": Mark.UNKNOWN, "negative": Mark.NO, "positive": Mark.YES}
-# Alone, these could as well be sexes, axes or classes.
-LETTERS = {"y", "n", "t", "f", "none", "unknown", "uncertain", "unsure", "maybe"}
+# In one column alone, these could as well be sexes, axes or classes.
+LETTERS = {"y", "n", "t", "f", "+", "-", "positive", "pos", "present", "negative", "neg", "absent"}
+LETTERS |= {"none", "unknown", "uncertain", "unsure", "maybe"}
 
 
 def mark_of(cell: object) -> Mark | None:
-    return MARKS.get("" if cell is None else str(cell).strip().lower())
+    word = "" if cell is None else str(cell).strip().lower().replace("\u2212", "-")
+    if word in MARKS or not cells.is_number(word) or re.fullmatch(r"0\d+|-?1,000", word):
+        return MARKS.get(word)
+    return NUMBERS.get(float(word.replace(",", ".")))
 
 
-def holds_marks(column: pa.ChunkedArray) -> bool:
-    """Whether a column's cells are all marks, and some are clearly so."""
+def holds_marks(column: pa.ChunkedArray, *, beside_others: bool = False) -> bool:
+    """Whether a column's cells are all marks, and some are clearly so. `beside_others` like it, any will do."""
     if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
         return False
     if any(mark_of(cell) is None for cell in column[:3].to_pylist()):  # most columns end here
         return False
     words = {(cell or "").strip().lower() for cell in cells.distinct(column).values}
-    return words <= MARKS.keys() and (bool(words - LETTERS - {""}) or {"y", "n"} <= words)
+    is_clear = beside_others or bool(words - LETTERS - {""}) or {"y", "n"} <= words
+    return is_clear and all(mark_of(word) is not None for word in words)
 
 
 def row_marks(table: pa.Table, names: Sequence[str]) -> Coded:
@@ -59,6 +71,15 @@ def row_marks(table: pa.Table, names: Sequence[str]) -> Coded:
 def settled(marks: np.ndarray, options: ReadOptions, notes: list[str], *, blanks_are_unknown: bool) -> np.ndarray:
     """The distinct rows of a whole table, with only NO, YES and UNKNOWN left in them."""
     present = set(np.flatnonzero(np.bincount(marks.ravel())).tolist())
+    if {Mark.TICK, Mark.CROSS} <= present and (marks[(marks != Mark.BLANK).any(axis=1)] == Mark.BLANK).any():
+        raise InputError("has ticks, blanks and x among its labels, so an x may mean yes or no; write 1 or 0 for it")
+    spelled = np.arange(len(Mark), dtype=np.uint8)
+    spelled[Mark.TICK] = Mark.YES
+    spelled[Mark.CROSS] = Mark.NO if Mark.TICK in present else Mark.YES
+    spelled[Mark.DASH] = Mark.UNKNOWN if Mark.NO in present else Mark.NO
+    marks = spelled[marks]
+    present = set(spelled[list(present)].tolist())
+
     meanings = np.arange(len(Mark), dtype=np.uint8)
     meanings[Mark.MINUS_ONE] = _minus_one(present, options)
     meanings[Mark.BLANK] = MEANINGS[options.blank or "unknown"]

@@ -1,4 +1,4 @@
-"""What the name of a column suggests. Only `schema` and `label_files` decide anything from it."""
+"""What the name of a column suggests. What follows from that is for `resolving` and `joining` to say."""
 
 import json
 import re
@@ -9,34 +9,48 @@ from daskmiml.data.label_cells import tidy
 
 BAG_NAMES = ("bag_id", "bagid", "bag", "id")
 INSTANCE_NAMES = ("instance_id", "instanceid", "id")
-LABELS_NAMES = ("labels", "label", "tags", "tag", "classes", "class", "topics", "categories")
+LABELS_NAMES = ("labels", "label", "tags", "tag", "classes", "class", "topics", "categories", "bag_label", "bag_labels")
+LABEL_DETAILS = ("label_name", "label_names", "label_text", "label_id", "label_ids", "label_idx", "label_index")
 LABELLED = "labelled"  # a 0/1 column that says which bags are
-VECTOR_NAMES = ("features", "feature", "feats", "embeddings", "embedding", "instances", "vector", "vectors")
+VECTOR_NAMES = ("features", "feature", "feats", "embeddings", "embedding", "instances", "vector", "vectors", "bag")
 LABEL_PREFIX = re.compile(r"\s*labels?\s*[:_.]\s*(?=\S)", re.IGNORECASE)
 
 # The patterns below are for `words(name)`.
 ROW_NUMBER = re.compile(
-    r"|unnamed:?_\d+|index|idx|level_0|row|row_?(num|number|no|names?)|#|_?index_level_\d+_?|_?null_dask_index_?"
+    r"|unnamed:?_[\d.]+|index|idx|level_0|row|row_?(num|number|no|nr|names?)|#|\.\.\.\d+"
+    r"|_?index_level_\d+_?|_?null_dask_index_?"
 )
-IDENTIFIER = re.compile(r"(.*_)?(id|ids|uuid|index|idx)|id_.*")
+IDENTIFIER = re.compile(r"(.*_)?(id|ids|uuid|index|idx|hash)|id_.*|pmid|mrn")
 # Things that are often bags, and those that often hold several.
 BAG_WORD = re.compile(
-    r"((bag|doc|document|slide|wsi|file|image|img|recording|audio|video|clip|molecule)_?(id|name|path|no|number)?|path)"
+    r"(bag|doc|document|slide|wsi|file|image|img|recording|audio|video|clip|molecule|sample|scan|biopsy|specimen)"
+    r"_?(id|name|path|no|number)?|path"
 )
-GROUP_WORD = re.compile(r"(patient|case|subject|group|site|annotator|user|batch)_?(id|name|no|number)?")
-BOOKKEEPING = re.compile(r"fold|split|cv_fold|is_(train|test|val|valid)|sample_weight")
-TARGET = re.compile(r"targets?|outcome|y_true")
+GROUP_WORD = re.compile(r"(patient|case|subject|group|site|user|batch)_?(id|name|no|number)?")
+ANNOTATION = re.compile(r"_?(annotator|annotation|rater|reviewer|labeler|labeller|worker|session)_?(id|name)?")
+BOOKKEEPING = re.compile(r"(k|cv)?_?fold|split|is_(train|test|val|valid)|sample_weight")
+TARGET = re.compile(r"targets?|outcome|y_true|.+_(label|labels|class)")
 POSITION = re.compile(
-    r"time|times|timestamp|date|datetime|onset|offset|position|positions|coords?|coordinates|bbox|.+_(at|date|timestamp)"
-    r"|(start|end|begin|stop|time|onset|offset)(_?(time|s|sec|secs|seconds|ms|sample|frame|char|pos|offset|stamp))?(_?\(s\))?"
-    r"|(char|token|window|segment|chunk|span)_(start|end|offset)s?"
-    r"|(tile|patch|coord|coords|pos|grid|spot|array)_?([xyz]|row|col|coords)|[xyz]_?(coord|coordinate|pos|position)"
+    r"time|times|date|datetime|onset|offset|positions?|locations|coordinates|bbox|.+_(at|date|utc)"
+    r"|.*timestamp.*|(.*/)?coords?(_.*)?"
+    r"|(start|end|begin|stop|time|onset|offset)(_?(time|s|sec|secs|seconds|ms|sample|frame|char|pos|offset|stamp))?"
+    r"(_?[(\[]m?s[)\]])?"
+    r"|(char|token|window|segment|chunk|span|t)_(start|end|offset)s?"
+    r"|(frame|page|line|chunk|tile|patch|segment|window|sentence|passage)_?(no|nr|num|number)"
+    r"|(tile|patch|coord|coords|pos|loc|grid|spot|array)_?([xyz]|row|col|coords)|[xyz]_?(coord|coordinate|pos|position)"
 )
-# These are plain features in a table of measurements, and positions beside numbered features.
-POSSIBLE_POSITION = re.compile(
-    r"[xyzt]|[xy]_?([012]|min|max)|(center|centre|centroid|pixel)_?[xy]|col|column|level|pos|page|frame|duration"
-    r"|tile|patch|window|segment|chunk|sentence|passage|year|lat|lon|latitude|longitude|.+_time"
+# A name with one of these words is a plain feature in a table of measurements, and a position beside numbered features.
+PLACE_WORD = re.compile(
+    r"[xyzt]|ts|[xy](min|max)|left|top|right|bottom|row|col|column|level|pos|position|loc|location"
+    r"|lat|lon|latitude|longitude|time|date|year|duration|start|end|begin|stop|offset|onset"
+    r"|page|line|frame|(tile|patch)(id)?|window|segment|chunk|sentence|passage|instance"
 )
+# Beside a sheet's labels, but never them.
+REMARK = re.compile(
+    r"(.*_)?(comments?|remarks?|notes?|text|title|description|url)|score|confidence|lead_time|age|(n|num)_.+|.*count"
+)
+# Beside a label, these may say that the bag lacks it.
+VERDICT = re.compile(r"answer|verdict|decision|(is_)?(accepted|approved|correct|present|valid)")
 
 
 @lru_cache(maxsize=4096)
@@ -47,6 +61,14 @@ def words(name: str) -> str:
 
 def is_a(pattern: re.Pattern[str], name: str) -> bool:
     return bool(pattern.fullmatch(words(name)))
+
+
+def suggests_an_id(name: str) -> bool:
+    return any(is_a(pattern, name) for pattern in (IDENTIFIER, BAG_WORD, GROUP_WORD, ANNOTATION))
+
+
+def suggests_a_place(name: str) -> bool:
+    return any(map(PLACE_WORD.fullmatch, re.findall(r"[^\W\d_]+", words(name))))
 
 
 def stem(name: str) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, Literal, Self
 
+from daskmiml.data.features import folded
 from daskmiml.data.labels import Empty
 from daskmiml.errors import InputError, check_choice, some
 
@@ -61,6 +62,12 @@ class ReadOptions:
         """An empty list of columns asks for nothing that a source could fail to do."""
         return {name for name, value in vars(self).items() if value is not None and not _is_empty_list(value)}
 
+    def named_columns(self) -> set[str]:
+        """Folded."""
+        single = [self.bag_column, self.labels_column, self.instance_id_column]
+        several = [self.label_columns, self.feature_columns, self.ignore_columns, self.carry_columns]
+        return {folded(name) for names in [single, *several] for name in names or () if name is not None}
+
     def only(self, names: Collection[str]) -> "ReadOptions":
         return replace(self, **dict.fromkeys(self.given() - set(names)))
 
@@ -101,7 +108,7 @@ def refuse_unused(request: Request, usable: Collection[str], what: str) -> None:
 
 def option(name: str) -> str:
     """How a message names an option, for Python and the command line alike."""
-    return "header=False (--no-header)" if name == "header" else f"{name}= (--{name.replace('_', '-')})"
+    return "header= (--header, --no-header)" if name == "header" else f"{name}= (--{name.replace('_', '-')})"
 
 
 def left_out_note(names: Sequence[str], why: str = "as not features") -> list[str]:

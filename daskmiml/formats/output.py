@@ -74,7 +74,7 @@ def stream_tables(tables: Iterable[pa.Table], file: IO[bytes], *, parquet: bool)
 
 def _columns(file: IO[bytes], parquet: bool) -> list[str]:
     if not parquet:
-        return file.readline(200).decode(errors="replace").strip().replace('"', "").split(",")
+        return file.read(200).partition(b"\n")[0].decode(errors="replace").strip().replace('"', "").split(",")
     try:
         return list(pyarrow.parquet.read_schema(file).names)
     except pa.ArrowException:

@@ -8,8 +8,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet
 
+from daskmiml.data.features import folded
 from daskmiml.formats import layout
 from daskmiml.formats.files import File
+from daskmiml.formats.names import LABELS_NAMES
 from daskmiml.formats.options import BATCH_BYTES
 from daskmiml.formats.schema import Declared
 from daskmiml.formats.table import SAMPLE_ROWS, Table
@@ -30,8 +32,9 @@ def declared_in(schema: pa.Schema) -> Declared:
     declared = Declared(index=[_index_name(index) for index in _pandas_indexes(schema)])
     features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features") or {}
     class_names = {name: classes for name, feature in features.items() if (classes := _class_names(feature))}
-    # A lone ClassLabel is what the data set is for, whatever its column is called.
-    labels = next(iter(class_names)) if len(class_names) == 1 else None
+    # A lone ClassLabel is what the data set is for, unless another column is called the labels.
+    is_named = any(folded(name) in LABELS_NAMES for name in schema.names)
+    labels = next(iter(class_names)) if len(class_names) == 1 and not is_named else None
     return replace(declared, labels=labels, class_names=class_names, numbers_its_classes=True)
 
 

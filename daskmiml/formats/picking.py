@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from daskmiml.data.features import folded
 from daskmiml.errors import InputError, some
-from daskmiml.formats.options import Request, option
+from daskmiml.formats.options import LABEL_FILE, Request, option
 from daskmiml.formats.schema import Column, Declared, as_list
 
 # Where the patterns of two options cover one column, the earlier option has it.
@@ -50,9 +50,10 @@ class Picks:
             return [wanted]
         own_names = self._own_names(key)
         matches = [own_names[name] for name in matching(own_names, wanted)] or matching(self._columns, wanted)
-        if matches or matching(self._request.other_columns, wanted) or key in self._request.optional:
+        others = self._request.other_columns if key in LABEL_FILE else ()  # a label file has no features to offer
+        if matches or matching(others, wanted) or key in self._request.optional:
             return matches
-        present = some(list(dict.fromkeys([*self._columns, *self._request.other_columns])), 20)
+        present = some(list(dict.fromkeys([*self._columns, *others])), 20)
         raise InputError(f"has no column {wanted!r} for {option(key)}, only {present}")
 
     def _own_names(self, key: str) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """Notice a stray quote in a CSV file, after which a parser takes the following rows for one cell."""
 
 import re
-from collections.abc import Sequence
 from itertools import islice
 
 import pyarrow as pa
@@ -13,6 +12,7 @@ from daskmiml.formats.dialect import Dialect
 from daskmiml.formats.files import File
 
 QUOTED_TEXT = r'(?:[^"]++|"")*+'
+CHECKED_LINES = 6
 ADVICE = 'a quote inside a cell is written twice, and the cell then stands in quotes: """To be"" or not"'
 
 
@@ -40,17 +40,37 @@ def check_quotes(
         raise InputError(f"line {opened_at} has a quote that isn't closed; {ADVICE}")
 
 
-def check_no_swallowed_rows(column: pa.ChunkedArray, place: int, dialect: Dialect, numbers: Sequence[str]) -> None:
-    """Two stray quotes can look like a pair. Then the cell has a line that is a row, with its numbers in place."""
-    wanted = set(numbers)
-    numeric = [at for at, name in enumerate(dialect.names) if name in wanted]
-    n_columns = len(dialect.names)
-    if not numeric:
-        return
-    suspects = column.filter(pc.greater_equal(pc.count_substring(column, dialect.delimiter), n_columns - 1))
-    for cell in suspects.to_pylist():
-        first, *rest = [line.split(dialect.delimiter) for line in re.split(r"\r\n|\r|\n", cell)]
-        # The second line starts a row, and the first ends one.
-        row = [*rest[0][: place + 1], *first[1:]] if rest else []
-        if len(row) == n_columns and all(is_number(row[at]) for at in numeric):
+def check_no_swallowed_rows(column: pa.ChunkedArray, place: int, dialect: Dialect) -> None:
+    """Two stray quotes can look like a pair. Then the cell's lines are rows, with cells like those of the others."""
+    delimiter = dialect.delimiter
+    usual = [set(map(_look, cells)) for cells in zip(*dialect.rows, strict=True)]
+    before = usual[:place]
+    after = usual[place + 1 :]
+    is_padded = any(cell.startswith(" ") for row in dialect.rows for cell in row[1:])
+
+    def fit(cells: list[str], looks: list[set[str]]) -> bool:
+        return all(_look(cell) in seen for cell, seen in zip(cells, looks, strict=True))
+
+    def starts_a_row(cells: list[str]) -> bool:
+        if len(cells) <= place or not fit(cells[:place], before):
+            return False
+        return is_padded or not any(cell.startswith(" ") for cell in cells[1 : place + 1])  # as prose has them
+
+    def ends_a_row(cells: list[str]) -> bool:
+        if len(cells) <= len(after):
+            return False
+        last = cells[len(cells) - len(after) :]
+        return fit(last, after) and (is_padded or not any(cell.startswith(" ") for cell in last))
+
+    suspects = column.filter(pc.greater_equal(pc.count_substring(column, delimiter), len(usual) - 1))
+    for cell in suspects.to_pylist() if len(usual) > 1 else ():
+        lines = [line.split(delimiter) for line in re.split(r"[\r\n]+", cell)[:CHECKED_LINES]]
+        if len(lines) > 1 and all(map(ends_a_row, lines[:-1])) and all(map(starts_a_row, lines[1:])):
             raise InputError(f"the quote before {cell[:30]!r} takes the rows after it into one cell; {ADVICE}")
+
+
+def _look(cell: str) -> str:
+    cell = cell.strip()
+    if not cell:
+        return "blank"
+    return "number" if is_number(cell) else "phrase" if " " in cell else "word"

@@ -12,6 +12,7 @@ from daskmiml.formats.appending import append_bags, check_appendable
 from daskmiml.formats.faults import naming
 from daskmiml.formats.label_files import LabelFile, relabelled
 from daskmiml.formats.options import LEFT_OUT, ReadOptions, Request, refuse_unused
+from daskmiml.formats.schema import as_list
 from daskmiml.formats.selecting import columns_of
 from daskmiml.storage.folders import Folder, writing
 from daskmiml.storage.paths import PathLike
@@ -50,7 +51,8 @@ def read(source: Any, **options: Any) -> Bags:
     minus_one : {"unknown", "negative", "positive", "class"}, optional
         What a label of -1 is.
     header : bool, optional
-        False if a table has none. Its columns are then called "0", "1" and so on.
+        False if a table has none. Its columns are then called "0", "1" and so on. True if its columns are
+        named by numbers.
     delimiter, decimal, encoding : str, optional
         Of a text file: what parts its cells, its decimal mark, and its encoding if that isn't UTF-8.
     sheet : str, optional
@@ -129,9 +131,18 @@ def read_source(source: Any, request: Request, writer: Writer | None = None) -> 
         sheet_options = options.only(options.given() - ONE_FILES_OPTIONS.intersection(found.options))
         sheet = LabelFile.open(labels, sheet_options)
         refuse_unused(request, {*found.options, *sheet.options}, f"{found.kind}, nor to its label file")
-        data_request = replace(request, options=replace(options, labels=labels), other_columns=sheet.rows.column_names)
+        data_options = replace(_without_the_sheets_numbers(options, sheet), labels=labels)
+        data_request = replace(request, options=data_options, other_columns=sheet.rows.column_names)
         bags = _read_data(found, data_request, writer)
     return relabelled(bags, sheet, replace(request, other_columns=columns_of(bags), known_features=()))
+
+
+def _without_the_sheets_numbers(options: ReadOptions, sheet: LabelFile) -> ReadOptions:
+    """Where neither file has a header, the label file's column 1 isn't the data's."""
+    wanted = as_list(options.labels_column) + as_list(options.label_columns)
+    if wanted and all(name.isdecimal() and name in sheet.rows.column_names for name in wanted):
+        return replace(options, labels_column=None, label_columns=None)
+    return options
 
 
 def _read_data(source: sources.Source, request: Request, writer: Writer | None) -> Bags:

@@ -10,13 +10,15 @@ from collections.abc import Iterable, Sequence
 from daskmiml.data.features import folded
 from daskmiml.data.label_cells import tidy
 from daskmiml.errors import InputError, some
-from daskmiml.formats import names
+from daskmiml.formats import cells, names
+from daskmiml.formats.families import largest_family, the_vector, vocabulary
+from daskmiml.formats.marks import Mark, mark_of
 from daskmiml.formats.names import LABEL_PREFIX, is_a, stem
 from daskmiml.formats.options import MOST_FEATURES, MOST_LABELS, Request, check_limit, left_out_note, option
 from daskmiml.formats.picking import Picks
 from daskmiml.formats.schema import Column, Declared, Schema, as_list
 
-VOCABULARY_WORDS = 30  # so many columns named by plain words are word counts, among which "bag" is just a word
+REFUSALS = {"reject", "rejected", "ignore", "skip", "wrong"}
 
 
 def resolve(columns: Sequence[Column], request: Request, declared: Declared) -> Schema:
@@ -29,6 +31,7 @@ def resolve(columns: Sequence[Column], request: Request, declared: Declared) -> 
     schema = resolver.schema
     if request.options.labels is None:
         resolver.check_label_options()
+        resolver.check_no_verdicts()
         return schema
     if own := schema.roles().get("labels"):
         schema.notes.append(f"The label file replaces the labels in {some(own)}.")
@@ -54,6 +57,7 @@ class Resolver:
             list(self.columns),
             numbers_its_classes=declared.numbers_its_classes,
             zeros_are_meant=declared.zeros_are_meant,
+            listed=declared.listed,
             unnamed_features=declared.unnamed_features,
             verbatim=declared.complete,
         )
@@ -71,6 +75,11 @@ class Resolver:
         schema.instance_id = self._claim("instance_id_column", self.declared.instance_id, names.INSTANCE_NAMES)
         if self.picks["bag_column"] or self.declared.bag or self.request.labels_apart:
             return
+        if schema.bag is None:
+            schema.bag = self._claim_the_sheets_key()
+            if schema.bag is not None:
+                return
+        self._check_bag_is_no_label()
         for name in filter(self._may_be_the_bag, self.guessable()):
             has = "no bag_id column" if schema.bag is None else f"the column {schema.bag!r}"
             settle = f"{option('bag_column')} or {option('ignore_columns')}"
@@ -86,6 +95,9 @@ class Resolver:
         elif not self.request.labels_apart:
             of_names = self._labels_by_name()
             prefixed = [name for name in self.guessable() if LABEL_PREFIX.match(name)]
+            details = [name for wanted in names.LABEL_DETAILS for name in prefixed if folded(name) == wanted]
+            if not of_names and len(details) == len(prefixed):
+                of_names = details[:1]
             self.take_labels(of_names, [] if of_names else prefixed)
         flags = [name for name in self.guessable() if folded(name) == names.LABELLED and self.columns[name].holds_marks]
         flags = self._unclaimed(as_list(declared.labelled)) or flags[:1]
@@ -124,21 +136,17 @@ class Resolver:
             advice = f"labels need {option('label_columns')}"
             schema.notes.append(f"Took the 0/1 columns {some(binary, 8)} as features; {advice}.")
 
-    def guess_labels_of_a_sheet(self) -> None:
-        """Beside its ids, a sheet must have nothing but columns of marks, or one column of names."""
-        aside = (names.ROW_NUMBER, names.IDENTIFIER, names.GROUP_WORD, names.BAG_WORD, names.BOOKKEEPING)
-        rest = [self.columns[name] for name in self.guessable()]
-        rest = [column for column in rest if column.kind != "blank" or not is_a(names.ROW_NUMBER, column.name)]
-        if len(rest) > 1:
-            rest = [column for column in rest if not any(is_a(pattern, column.name) for pattern in aside)]
-        filled = [column for column in rest if column.kind != "blank"]
-        if filled and all(column.holds_marks for column in filled):
-            self.take_labels([], [column.name for column in rest])
-        elif len(filled) == 1:
-            self.take_labels([filled[0].name], [])
-        else:
-            settle = f"{option('labels_column')} or {option('label_columns')}"
-            raise InputError(f"doesn't show which of {some(self.columns, 20)} has the labels; give {settle}")
+    def check_no_verdicts(self) -> None:
+        """Tools such as Prodigy list the labels that were offered, with a column that says which were refused."""
+        if self.schema.labels is None:
+            return
+        for name in self.free:
+            sample = self.columns[name].sample
+            if sample is None or not (is_a(names.VERDICT, name) or folded(name) == "value"):
+                continue
+            said = {str(cell).strip().lower() for cell in cells.distinct(sample).values}
+            if said & REFUSALS or (self.columns[name].holds_marks and Mark.NO in map(mark_of, said)):
+                raise doubtful_labels(name, self.schema.labels)
 
     def check_label_options(self) -> None:
         """Refuse those that are for another form of labels than the source has."""
@@ -193,25 +201,47 @@ class Resolver:
         return [name for name in declared if name in self.columns and name not in is_claimed]
 
     def _claim(self, key: str, declared: str | None, usual: Sequence[str]) -> str | None:
-        candidates = self.guessable() + [name for name in self.schema.carried if folded(name) == usual[0]]
+        candidates = [name for name in self.guessable() if self.columns[name].kind != "vector"]
+        candidates += [name for name in self.schema.carried if folded(name) == usual[0]]
         by_name = [name for wanted in usual for name in candidates if folded(name) == wanted]
         found = self.picks[key] or self._unclaimed(as_list(declared)) or by_name
         return next(iter(self.take(found[:1])), None)
+
+    def _claim_the_sheets_key(self) -> str | None:
+        """The column that the data shares with its label file, unless that has plain ids for the data's rows."""
+        theirs = [folded(name) for name in self.request.other_columns]
+        if not set(theirs).isdisjoint(names.BAG_NAMES):
+            return None
+        shared = [name for name in self.guessable() if folded(name) in theirs and not name.isdecimal()]
+        shared = [name for name in shared if not (self._is_a_label(name) or is_a(names.ROW_NUMBER, name))]
+        likely = [name for name in shared if names.suggests_an_id(name) or folded(name) == theirs[0]]
+        if shared and len(likely) != 1:
+            raise InputError(f"shares {some(shared)} with the label file; name the ids in {option('bag_column')}")
+        for name in self.take(likely):
+            self.schema.notes.append(f"Took {name!r} for the bags' ids, since the label file has it too.")
+        return next(iter(likely), None)
+
+    def _check_bag_is_no_label(self) -> None:
+        bag = self.schema.bag
+        if bag is None or folded(bag) != "bag" or not self.columns[bag].holds_marks:
+            return
+        if any(self.columns[name].holds_marks and not names.names_a_role(name) for name in self.guessable()):
+            settle = f"{option('bag_column')} or {option('label_columns')}"
+            raise InputError(f"the 0/1 column {bag!r} may be a label or the bags' ids; name it in {settle}")
 
     def _known_features(self) -> set[str]:
         """Columns that are features whatever their names suggest."""
         wanted = set(map(folded, self.request.known_features))
         known = {name for name in self.columns if name in self.declared.features or folded(name) in wanted}
         known |= {name for name, key in self.picks.outright.items() if key == "feature_columns"}
-        words = {name for name, column in self.columns.items() if column.kind == "number" and name.isalpha()}
-        if len(words) >= VOCABULARY_WORDS:
-            order = list(self.columns)
-            known |= words - {*order[:2], order[-1]}  # an id or a class may stand at either end
-        return known
+        return known | vocabulary(list(self.columns.values()))
 
     def _may_be_the_bag(self, name: str) -> bool:
         column = self.columns[name]
         if is_a(names.ROW_NUMBER, name) or column.kind in ("vector", "blank") or name in self.picks.owners:
+            return False
+        is_of_something_else = LABEL_PREFIX.match(name) or is_a(names.ANNOTATION, name) or name.endswith("hash")
+        if not names.suggests_an_id(name) or is_of_something_else or column.has_fractions():
             return False
         is_bag_like = is_a(names.BAG_WORD, name) and column.repeats()
         if self.schema.bag is not None:  # a plain "id" that never repeats may be the instances'
@@ -221,6 +251,7 @@ class Resolver:
 
     def _labels_by_name(self) -> list[str]:
         found = [name for name in self.guessable() if folded(name) in names.LABELS_NAMES]
+        found = found or [name for name in self.guessable() if name in self.declared.class_names]
         found = [name for name in found if self.columns[name].kind != "blank"] or found[:1]
         found = [name for name in found if folded(name) == "labels"] or found
         if len(found) > 1 and self.request.options.labels is None:
@@ -229,12 +260,16 @@ class Resolver:
 
     def _data_columns(self) -> list[str]:
         """The free columns, without ids, positions and the like."""
-        never = [names.ROW_NUMBER, names.IDENTIFIER]
-        if not self.request.labels_apart:
-            never += [names.POSITION, names.BOOKKEEPING, names.BAG_WORD, names.GROUP_WORD]
 
         def is_data(name: str) -> bool:
-            return name not in self.declared.index and not any(is_a(pattern, name) for pattern in never)
+            is_a_key = is_a(names.ROW_NUMBER, name) or is_a(names.IDENTIFIER, name)
+            if not self.request.labels_apart:
+                if is_a(names.POSITION, name) or is_a(names.BOOKKEEPING, name):
+                    return False
+                is_a_key = is_a_key or names.suggests_an_id(name)
+            column = self.columns[name]
+            is_measured = folded(name) in names.VECTOR_NAMES or (is_a_key and column.has_fractions())
+            return name not in self.declared.index and (is_measured or not is_a_key)
 
         free = [name for name in self.free if name not in self.schema.carried]
         return [name for name in free if name in self.known_features or is_data(name)]
@@ -244,7 +279,7 @@ class Resolver:
 
     def _is_a_label(self, name: str) -> bool:
         """A label that wasn't asked for must not become a feature."""
-        if name in (self.declared.label_columns or ()) or name == self.declared.labels:
+        if name in (self.declared.label_columns or ()) or name in (self.declared.labels, *self.declared.class_names):
             return True
         is_named_so = folded(name) in names.LABELS_NAMES or is_a(names.TARGET, name)
         is_prefixed = bool(LABEL_PREFIX.match(name))
@@ -260,7 +295,7 @@ class Resolver:
             if column.kind == "number" or column.name in self.known_features or stem(column.name) in families
         ]
         if vectors := [column.name for column in usable if column.kind == "vector"]:
-            return [_the_vector(vectors, _largest_family(numeric))]
+            return [the_vector(vectors, largest_family(numeric))]
         numeric = self._without_positions(numeric)
         if len(numeric) > 1:
             self._check_is_no_id(numeric[0], others=numeric[1:])
@@ -268,11 +303,11 @@ class Resolver:
 
     def _without_positions(self, numeric: list[str]) -> list[str]:
         """Beside numbered features, x and y say where a tile is, and not what it shows."""
-        family = set(_largest_family(numeric))
+        family = set(largest_family(numeric))
         if not family or self.request.labels_apart:
             return numeric
         exempt = family | self.known_features
-        return [name for name in numeric if name in exempt or not is_a(names.POSSIBLE_POSITION, name)]
+        return [name for name in numeric if name in exempt or not names.suggests_a_place(name)]
 
     def _check_is_no_id(self, name: str, others: list[str]) -> None:
         if self.request.labels_apart or name in self.known_features or stem(name) in map(stem, others):
@@ -282,16 +317,8 @@ class Resolver:
             raise InputError(f"the column {name!r} counts upward like an id; name it in {settle}")
 
 
-def _largest_family(columns: list[str]) -> list[str]:
-    """The most columns whose names differ only in a number, if there are two."""
-    sizes = Counter(stem(name) for name in columns)
-    largest = [family for family, size in sizes.most_common(1) if size > 1]
-    return [name for name in columns if stem(name) in largest]
-
-
-def _the_vector(vectors: list[str], numbered: list[str]) -> str:
-    usual = [name for name in vectors if folded(name.rpartition("/")[2]) in names.VECTOR_NAMES]
-    candidates = usual or vectors + [name for name in numbered[:1] if not is_a(names.POSSIBLE_POSITION, name)]
-    if len(candidates) > 1:
-        raise InputError(f"may have its features in any of {some(candidates, 6)}; give {option('feature_columns')}")
-    return candidates[0]
+def doubtful_labels(verdicts: str, labels: str) -> InputError:
+    return InputError(
+        f"the column {verdicts!r} may say that some labels in {labels!r} aren't true; "
+        f"keep only the rows that are, or name it in {option('ignore_columns')}"
+    )

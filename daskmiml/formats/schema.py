@@ -1,5 +1,6 @@
 """The records by which every source is read: its columns, what it declares of them, and the role that each gets."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,7 +24,17 @@ class Column:
         return self.sample is not None and self.kind in ("number", "text") and holds_marks(self.sample)
 
     def repeats(self) -> bool:
-        return self.sample is not None and len(cells.distinct(self.sample).values) < len(self.sample)
+        if self.sample is None or pa.types.is_nested(self.sample.type):
+            return False
+        return len(cells.distinct(self.sample).values) < len(self.sample)
+
+    def first_cells(self) -> list[str]:
+        """Those that are filled, as text."""
+        return [] if self.sample is None else cells.filled_cells(self.sample[: cells.SAMPLED_CELLS])
+
+    def has_fractions(self) -> bool:
+        """Then it is a measurement, whatever it is called."""
+        return self.kind == "number" and any(re.search(r"[.,]\d*[1-9]", cell) for cell in self.first_cells())
 
     def counts_upward(self) -> bool:
         """Like the number of a row or of a bag."""
@@ -49,6 +60,7 @@ class Declared:
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column of labels
     numbers_its_classes: bool = False  # so that such a column's cells are places in its `class_names`
     zeros_are_meant: bool = False  # the format has another way to leave a bag unlabelled
+    listed: bool = False  # its label columns were made from lists of names, as in `Labels`
     unnamed_features: bool = False  # their columns have names only because the format needs some
     complete: bool = False  # nothing is to be guessed, and no name or id tidied
 
@@ -70,6 +82,7 @@ class Schema:
     class_names: Sequence[str] | None = None
     numbers_its_classes: bool = False
     zeros_are_meant: bool = False
+    listed: bool = False
     unnamed_features: bool = False
     verbatim: bool = False
     notes: list[str] = field(default_factory=list)

@@ -76,7 +76,7 @@ def _of_files(contents: Contents) -> Source:
     if contents.is_a_file_a_bag or (file.ending in bag_files.HDF5 and bag_files.has_positions(file)):
         return Source("a file for each bag", bag_files.OPTIONS, partial(bag_files.read, files))
     if file.ending in libsvm.ENDINGS or (file.ending == ".txt" and len(files) == 1 and libsvm.is_libsvm(file)):
-        return _of_bags("a LibSVM file", partial(libsvm.read, file))
+        return _of_bags("a LibSVM file", partial(libsvm.read, file))._replace(options={*SELECTING, "minus_one"})
     kind = f"a {file.ending} file"
     if file.ending in tables.OPTIONS:
         usable = TABLE.union(*(tables.OPTIONS[each.ending] for each in files))

@@ -52,7 +52,7 @@ class Table:
 
 
 def add_file(collector: Collector, batches: Iterable[Batch]) -> None:
-    collector.rows_in_file = 0
+    collector.start_file()
     for batch in batches:
         collector.add(batch)
 

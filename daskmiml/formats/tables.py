@@ -1,5 +1,6 @@
 """Open a file of any table format, and read one or several such files as bags."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -11,9 +12,9 @@ from daskmiml.data.bags import Bags
 from daskmiml.errors import InputError
 from daskmiml.formats import delimited, frames, parquet, spreadsheets
 from daskmiml.formats.collect import Batch, Collector
-from daskmiml.formats.faults import naming
+from daskmiml.formats.faults import NoRowsError, naming
 from daskmiml.formats.files import File
-from daskmiml.formats.options import ReadOptions, Request
+from daskmiml.formats.options import ReadOptions, Request, option
 from daskmiml.formats.resolving import resolve
 from daskmiml.formats.schema import Schema
 from daskmiml.formats.table import Table, add_file, check_no_totals
@@ -31,10 +32,12 @@ OPTIONS = {
     **{ending: {"encoding"} for ending in JSON_LINES},
     **{ending: {"header", "sheet", "decimal"} for ending in WORKBOOKS},
 }
+FILE_COLUMN = "file"  # as `bag_column`, it makes each file a bag
+PART = re.compile(r"(part|shard|chunk).*|.*\d+-of-\d+.*")  # how tools name the pieces into which they cut one table
 TASK_BYTES = 64_000_000  # of a Parquet file that one task decodes whole
 
 
-def open_table(file: File, options: ReadOptions) -> Table:
+def open_table(file: File, options: ReadOptions, *, is_one_of_several: bool = False) -> Table:
     if file.ending in PARQUET:
         table = parquet.open_table(file)
     elif file.ending in JSON_LINES:
@@ -43,7 +46,7 @@ def open_table(file: File, options: ReadOptions) -> Table:
         table = spreadsheets.open_table(file, options)
     else:
         table = delimited.open_table(file, options)
-    return _with_partitions(table, file)
+    return _with_its_place(table, file, options, is_one_of_several)
 
 
 def read_table(table: Table, request: Request, writer: Writer | None) -> Bags:
@@ -57,13 +60,20 @@ def read_files(files: list[File], request: Request, writer: Writer | None) -> Ba
     options = replace(request.options, labels=None)
     if len(files) == 1:
         return read_table(open_table(files[0], options), request, writer)
+    are_parts = all(PART.fullmatch(file.stem) for file in files)
+    files = [file for file in files if file.ending in PARQUET or not file.is_empty()] or files  # as Spark leaves some
     for file in files:
         with naming(file.name):
-            first = open_table(file, options)
+            first = open_table(file, options, is_one_of_several=True)
             if len(first.sample) or file is files[-1]:
                 collector = _collector(first, request, writer)
                 break
     schema = collector.schema
+    if schema.bag is None and not are_parts:
+        advice = f"if each file is a bag, give {FILE_COLUMN!r} as the {option('bag_column')}"
+        if request.options.labels is not None:
+            raise InputError(f"its tables have no bag column to join the labels on; {advice}")
+        schema.notes.append(f"There are several files; {advice}.")
     decoded: Iterator[Sequence[Batch] | Iterator[Batch]]
     if all(_is_worth_a_task(file) for file in files):
         shared = constant(schema)
@@ -74,6 +84,11 @@ def read_files(files: list[File], request: Request, writer: Writer | None) -> Ba
     for file in files:
         with naming(file.name):
             add_file(collector, next(decoded))
+            if collector.continued_bag is not None and not are_parts and file.ending not in PARQUET:
+                raise InputError(
+                    f"the bag {collector.continued_bag!r} is in an earlier file too; if it is the same bag, "
+                    "join the files or name them part-1, part-2..., and otherwise give it another id"
+                )
     return _finish(collector, first)
 
 
@@ -81,7 +96,7 @@ def _collector(table: Table, request: Request, writer: Writer | None) -> Collect
     if len(table.sample) == 0:
         for _ in table.parts(()):  # which names a fault in the first rows
             pass
-        raise InputError("has no rows of data")
+        raise NoRowsError("has no rows of data")
     schema = resolve(table.columns(), request, table.declared)
     schema.notes[:0] = table.notes
     if schema.bag is None:
@@ -101,7 +116,7 @@ def _is_worth_a_task(file: File) -> bool:
 
 
 def _batches(file: File, options: ReadOptions, schema: Schema) -> Iterator[Batch]:
-    table = open_table(file, options)
+    table = open_table(file, options, is_one_of_several=True)
     if table.declared.class_names.get(schema.labels or "") != schema.class_names and len(table.sample):
         raise InputError(f"has other class names for {schema.labels!r} than the first file")
     yield from table.batches(schema)
@@ -111,10 +126,12 @@ def _decode(file: File, options: ReadOptions, schema: Schema) -> list[Batch]:
     return list(_batches(file, options, schema))
 
 
-def _with_partitions(table: Table, file: File) -> Table:
-    """Folders named like key=value are columns too, as Spark and Hive write them."""
+def _with_its_place(table: Table, file: File, options: ReadOptions, is_one_of_several: bool) -> Table:
+    """Folders named like key=value are columns too, as Spark and Hive write them. So is the file's name, if asked."""
     pairs = [folder.partition("=") for folder in PurePosixPath(file.name).parts[:-1] if "=" in folder]
     cells = {key: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, _, value in pairs}
+    if is_one_of_several and options.bag_column == FILE_COLUMN:
+        cells[FILE_COLUMN] = file.stem
     cells = {key: cell for key, cell in cells.items() if key not in table.sample.column_names}
     if not cells:
         return table

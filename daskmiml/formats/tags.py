@@ -66,7 +66,9 @@ def interpret(distinct: list[Any], schema: Schema, options: ReadOptions, notes: 
     has_lists = any(map(is_printed_list, texts))
     rows = [_parsed(cell, options.label_separator, has_lists) for cell in distinct]
     if schema.class_names is None and _are_marks(rows, has_lists):
-        return _from_lists_of_marks(rows, options, notes)
+        return _from_lists_of_marks(rows, None, options, notes)
+    if schema.class_names is not None and _are_marks_of_classes(rows, len(schema.class_names)):
+        return _from_lists_of_marks(rows, list(schema.class_names), options, notes)
     if options.label_separator is None:
         _check_separator([text for text in texts if not is_printed_list(text)])
     if "none" in map(str.lower, texts) and not has_lists:
@@ -82,14 +84,16 @@ def _from_columns(marks: np.ndarray, schema: Schema, options: ReadOptions, notes
     if schema.labelled is not None:
         is_labelled = (is_labelled | (marks[:, -1] == Mark.YES)) & (marks[:, -1] != Mark.NO)
     zeros_are_meant = is_explicit or not (marks == Mark.NO).any()
-    return Tags(_tags(answers, is_labelled, names), names, listed=False, zeros_are_meant=zeros_are_meant)
+    return Tags(_tags(answers, is_labelled, names), names, listed=schema.listed, zeros_are_meant=zeros_are_meant)
 
 
-def _from_lists_of_marks(rows: list[Items | None], options: ReadOptions, notes: list[str]) -> Tags:
+def _from_lists_of_marks(
+    rows: list[Items | None], names: list[str] | None, options: ReadOptions, notes: list[str]
+) -> Tags:
     width = len(next(row for row in rows if row))
     marks = np.array([list(map(_item_mark, row)) if row else [Mark.UNKNOWN] * width for row in rows], np.uint8)
     answers = settled(marks, options, notes, blanks_are_unknown=True)
-    names = [str(column) for column in range(width)]
+    names = names or [str(column) for column in range(width)]
     tags = _tags(answers, (answers != Mark.UNKNOWN).any(axis=1), names)
     return Tags(tags, names, listed=False, zeros_are_meant=not (marks == Mark.NO).any())
 
@@ -116,9 +120,9 @@ def _parsed(cell: Any, separator: str | None, has_lists: bool) -> Items | None:
 def _item_mark(item: Any) -> Mark | None:
     if item is None or (isinstance(item, float) and math.isnan(item)):
         return Mark.UNKNOWN
-    if isinstance(item, str) and not re.fullmatch(r"-?[01](\.0?)?", item):
-        return None
-    return mark_of(item.rstrip(".") if isinstance(item, str) else item)
+    if not isinstance(item, str):
+        return mark_of(item)
+    return mark_of(item) if re.fullmatch(r"-?[01](\.0?)?|yes|no|true|false", item, re.IGNORECASE) else None
 
 
 def _are_marks(rows: list[Items | None], has_lists: bool) -> bool:
@@ -127,6 +131,8 @@ def _are_marks(rows: list[Items | None], has_lists: bool) -> bool:
     if not lists or any(_item_mark(item) is None for row in lists for item in row):
         if any(isinstance(item, float) and item % 1 > 0 for row in lists for item in row):
             raise InputError("has fractions in its lists of labels; give label names, or round scores to 0 and 1")
+        if any(isinstance(item, int | float) and item < -1 for row in lists if len(row) > 1 for item in row):
+            raise InputError("has numbers below -1 in its lists of labels; code them 0 and 1, with null where unknown")
         return False
     lengths = {len(row) for row in lists}
     are_booleans = any(isinstance(item, bool) for row in lists for item in row)
@@ -136,11 +142,19 @@ def _are_marks(rows: list[Items | None], has_lists: bool) -> bool:
     return len(lengths) == 1 and (are_booleans or has_repeats or (has_lists and lengths == {2}))
 
 
+def _are_marks_of_classes(rows: list[Items | None], n_classes: int) -> bool:
+    """A list of class numbers would neither repeat one, nor always be as long as there are classes."""
+    lists = [row for row in rows if row]
+    are_marks = all(len(row) == n_classes and set(row) <= {0, 1} for row in lists)
+    return are_marks and any(len(set(row)) < len(row) for row in lists)
+
+
 def _from_names(rows: list[Items | None], schema: Schema, options: ReadOptions) -> Tags:
     spell = str if schema.verbatim else tidy
     named = [None if row is None else {spell(item) for item in row if item is not None} - {""} for row in rows]
     used = {name for row in named if row for name in row}
-    meanings = _class_numbers(used, schema, options) if all(map(WHOLE_NUMBER.fullmatch, used)) else {}
+    numbers = used if all(map(WHOLE_NUMBER.fullmatch, used)) else used & {"-1"}
+    meanings = class_numbers(numbers, schema, options) if numbers else {}
     tags: list[Tag | None] = []
     for row in named:
         names = {meanings.get(name, name) for name in row or ()}
@@ -153,7 +167,7 @@ def _from_names(rows: list[Items | None], schema: Schema, options: ReadOptions) 
     return Tags(tags, schema.class_names)
 
 
-def _class_numbers(used: set[str], schema: Schema, options: ReadOptions) -> dict[str, str | None]:
+def class_numbers(used: set[str], schema: Schema, options: ReadOptions) -> dict[str, str | None]:
     """The label that each number stands for: "" for no label, and None for an unlabelled bag."""
     if schema.class_names is not None and not schema.numbers_its_classes:
         return {}
@@ -184,11 +198,18 @@ def _check_separator(texts: list[str]) -> None:
 
 def _possibly_several(texts: list[str]) -> Iterable[str]:
     yield from (text for text in texts if re.search(r"[,;\t\n]", text))
+    if len(set(map(len, texts)) - {0}) == 1 and all(re.fullmatch("[01]{3,}|", text) for text in texts):
+        yield from (text for text in texts if text.startswith("0"))  # a 0/1 list without spaces, or a class's code
+    phrases = {text for text in texts if " " in text}
+    if len(phrases) > len({word for text in phrases for word in text.split()}):  # few words, in many combinations
+        yield from sorted(phrases)
     alone = set(texts)
     for sign in "#/+& ":
         joined = {text: [part.strip() for part in text.split(sign)] for text in texts if sign in text.strip(sign)}
         orders: dict[frozenset[str], int] = {}
         for text, parts in joined.items():
+            if sign == "+" and all(part.isdecimal() for part in parts):  # a grade, such as Gleason's 3+4
+                continue
             orders[frozenset(parts)] = orders.get(frozenset(parts), 0) + 1
             is_reordered = orders[frozenset(parts)] > 1
             # A hash is what doccano joins labels with, and is hardly ever inside a name.

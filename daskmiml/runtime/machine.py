@@ -1,14 +1,17 @@
 """This process's own means: its memory, its threads, and the Dask client or worker that it belongs to."""
 
 import functools
+import importlib.util
 import os
+import runpy
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 if TYPE_CHECKING:
@@ -21,9 +24,15 @@ _clients_of_the_parent: WeakSet["Client"] = WeakSet()
 
 def memory_limit() -> int:
     """The machine's memory, or the container's if that is less."""
-    from distributed import system
+    return getattr(sys.modules.get("distributed.system"), "MEMORY_LIMIT", None) or _limit_before_the_import()
 
-    return system.MEMORY_LIMIT
+
+@functools.cache
+def _limit_before_the_import() -> int:
+    """From Dask's one module for it. Importing its whole package would add half a second to every command."""
+    package = importlib.util.find_spec("distributed")
+    assert package is not None
+    return runpy.run_path(str(Path(str(package.origin)).with_name("system.py")))["MEMORY_LIMIT"]
 
 
 def available_memory() -> int:
@@ -48,12 +57,9 @@ def is_inside_a_task() -> bool:
 
 def enclosing_worker() -> "Worker | None":
     """The worker whose task is calling us, as under joblib's Dask backend."""
-    if "distributed" not in sys.modules:
-        return None
-    from distributed import get_worker
-
+    get_worker = _from_distributed("get_worker")
     try:
-        return get_worker()
+        return get_worker and get_worker()
     except ValueError:
         return None
 
@@ -78,14 +84,16 @@ def _mark_pool_thread() -> None:
 
 
 def _current_client() -> "Client | None":
-    if "distributed" not in sys.modules:  # then there is none, and importing it is slow
-        return None
-    from distributed import Client
-
+    client_type = _from_distributed("Client")
     try:
-        return Client.current()
+        return client_type and client_type.current()
     except ValueError:
         return None
+
+
+def _from_distributed(name: str) -> Any:
+    """None until the user's program has imported it. An import is slow, and in a forked child it may never end."""
+    return getattr(sys.modules.get("distributed"), name, None)
 
 
 def _forget_the_parents_threads() -> None:

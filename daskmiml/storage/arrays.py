@@ -171,11 +171,13 @@ class StoredArray(LazyArray):
         return StoredArray(self.location, **{**self.describe(), "shape": shape})
 
     def check_whole(self) -> None:
-        """Raise if a chunk is missing, or the last one is damaged. zarr would fill a gap that it writes to with 0."""
+        """Raise if a chunk is missing, or cut short, or the last is damaged. zarr would fill a gap with zeros."""
         present = sizes_under(self.location / "c")
-        for key in self._keys():
-            if key.removeprefix("c/") not in present:
-                raise self._missing(key)
+        least_bytes = CRC_BYTES + (1 if self.compressed else math.prod(self.chunks) * self.dtype.itemsize)
+        for chunk, key in enumerate(self._keys()):
+            if present.get(key.removeprefix("c/"), 0) < least_bytes:
+                first_row = chunk * self.chunks[0]
+                self._read_here(slice(first_row, first_row + 1))  # which names the fault
         self._read_here(slice(max(len(self) - 1, 0), len(self)))
 
     def content_digest(self) -> str:

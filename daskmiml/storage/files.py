@@ -14,6 +14,7 @@ from daskmiml.errors import InputError
 from daskmiml.storage.paths import PathLike, Place, filesystem, locate, make_folder, names_in, naming_failures
 
 PARTIAL = re.compile(r"\.(.+)\.[0-9a-f]{8}\.daskmiml-partial", re.DOTALL)  # the group is the file that it will become
+NAME_CHARACTERS = 55  # of a name in its partial file's, which then fits in 255 bytes in any script
 
 
 class Output(NamedTuple):
@@ -44,16 +45,18 @@ class Output(NamedTuple):
         """A local file, which can be read back too, and which takes the path's place once it is whole."""
         self.check()
         place = locate(self.path)
-        with naming_failures(self.path), _replacing(place, sync=True) as file:
+        target = place.resolve() if isinstance(place, Path) else place  # a symlink stays, and points to the new file
+        with naming_failures(self.path), _replacing(target, sync=True) as file:
             yield file
             self.check()  # another command may have written there meanwhile
-        if isinstance(place, Path):
-            target = place.resolve()
-            remove_partials(target.parent, target.name)
+        remove_partials(target.parent, target.name)
 
 
 def write_file(place: Place, content: bytes | memoryview, *, sync: bool) -> None:
-    """Replace one of our own files in one step. With `sync`, it is on the disk before the old one goes."""
+    """Replace one of our own files in one step. With `sync`, it is on the disk before the old one goes.
+
+    A symlink in its place is replaced too, and not followed: what that points to belongs to another folder.
+    """
     with naming_failures(place):
         if not isinstance(place, Path):
             filesystem(place).pipe_file(str(place), bytes(content))
@@ -77,7 +80,7 @@ def remove_partials(folder: Place, name: str) -> None:
     with suppress(OSError):  # the new file is in place, and litter is no reason to fail
         for entry in names_in(folder):
             partial = PARTIAL.fullmatch(entry)
-            if partial and partial[1] == name:
+            if partial and partial[1] == name[:NAME_CHARACTERS]:
                 (folder / entry).unlink()
 
 
@@ -98,22 +101,21 @@ def _replacing(place: Place, *, sync: bool) -> Iterator[IO[bytes]]:
             filesystem(place).put_file(str(local), str(place))
         return
 
-    target = place.resolve()  # a symlink stays, and what it points to is replaced
-    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.daskmiml-partial")
+    partial = place.with_name(f".{place.name[:NAME_CHARACTERS]}.{uuid.uuid4().hex[:8]}.daskmiml-partial")
     try:
         with partial.open("x+b") as file:
-            _copy_access(target, partial)
+            _copy_access(place, partial)
             yield file
             if sync:
                 file.flush()
                 os.fsync(file.fileno())
-        partial.replace(target)
+        partial.replace(place)
     except BaseException:
         with suppress(OSError):
             partial.unlink()
         raise
     if sync:
-        _sync(target.parent)
+        _sync(place.parent)
 
 
 def _copy_access(old: Path, new: Path) -> None:

@@ -12,7 +12,16 @@ from daskmiml.errors import InputError, StoreError
 from daskmiml.storage.arrays import StoredArray, listed_arrays
 from daskmiml.storage.files import PARTIAL
 from daskmiml.storage.locks import LOCK, Lock, locked
-from daskmiml.storage.paths import PathLike, Place, locate, names_in, remove_file, remove_if_empty
+from daskmiml.storage.paths import (
+    PathLike,
+    Place,
+    is_remote,
+    locate,
+    make_folder,
+    names_in,
+    remove_file,
+    remove_if_empty,
+)
 from daskmiml.storage.records import RECORD, Record, read_record, sweep, write_record
 from daskmiml.storage.writer import Writer
 
@@ -50,6 +59,8 @@ def read_folder(path: PathLike, kind: str, read: Callable[[Folder], T]) -> T:
 def check_destination(path: PathLike, kind: str, *, overwrite: bool) -> Record | None:
     """Refuse a place that holds anything but an unfinished folder of this kind, or one to overwrite."""
     place = locate(path)
+    if is_remote(place):
+        make_folder(place)  # which only looks for the bucket
     record = read_record(place)
     if record is None:
         if place.is_file() or any(name != LOCK and not PARTIAL.fullmatch(name) for name in names_in(place)):

@@ -6,11 +6,13 @@ import uuid
 from pathlib import Path
 
 from daskmiml.runtime.arrays import Array, total_bytes
+from daskmiml.runtime.machine import active_client, available_memory
 from daskmiml.storage.arrays import StoredArray
 from daskmiml.storage.paths import Place, filesystem, naming_failures, sizes_under
 from daskmiml.storage.scratch import Scratch, remove_with
 
 HELD_BYTES = 64_000_000  # more would be slow to send to a cluster with each prediction
+HELD_SHARE = 0.1  # of the free memory, on threads
 
 
 class ModelFolder:
@@ -25,7 +27,8 @@ class ModelFolder:
 
 def handed_over(arrays: list[Array]) -> list[Array]:
     """The same values, in memory if they are few, and otherwise each in a `ModelFolder`."""
-    if sum(total_bytes(array) for array in arrays if _is_temporary(array)) <= HELD_BYTES:
+    n_bytes = sum(total_bytes(array) for array in arrays if _is_temporary(array))
+    if n_bytes <= HELD_BYTES or (active_client() is None and n_bytes <= HELD_SHARE * available_memory()):
         return in_memory(arrays)
     return [_in_own_folder(array) for array in arrays]
 

@@ -38,10 +38,11 @@ def locked(folder: Place) -> Iterator[Lock]:
         make_folder(folder)
     if isinstance(folder, Path):
         file_lock = FileLock(folder / LOCK, timeout=0, thread_local=False)
-        try:
-            file_lock.acquire()
-        except Timeout:
-            raise _in_use(folder) from None
+        with naming_failures(folder / LOCK):
+            try:
+                file_lock.acquire()
+            except Timeout:
+                raise _in_use(folder) from None
         try:
             yield Lock()
         finally:

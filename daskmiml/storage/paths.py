@@ -5,12 +5,12 @@ expand brackets and stars in a name, and `mkdir` creates buckets.
 """
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import fsspec
 from upath import UPath
@@ -29,21 +29,27 @@ def is_path(value: object) -> bool:
 def locate(path: PathLike) -> Place:
     """The absolute place, since workers may have another working directory."""
     if not isinstance(path, UPath) and "://" not in os.fspath(path):
-        return Path(path).expanduser().absolute()
+        return _local(os.fspath(path))
+    if address := re.fullmatch(r"(?:file|local)://(?:localhost(?=/))?(.*)", str(path), re.DOTALL):
+        from urllib.request import url2pathname  # a slow import
+
+        return _local(url2pathname(address[1]))
     try:
         parsed = UPath(path)
     except ValueError as error:
         raise InputError(f"{path} isn't a path that can be used: {error}") from error
     if parsed.protocol == "":
-        return Path(parsed.path).expanduser().absolute()
-    if parsed.protocol in ("file", "local"):
-        return Path(unquote(parsed.path))
+        return _local(parsed.path)
     if "::" in str(path):
         raise InputError(f"{path} has '::' in it, which a remote path can't hold")
     if parsed.protocol in S3:
         require("s3fs", "s3")
     # Other programs add files while we run, so no listing may be remembered.
     return UPath(str(parsed), **{**parsed.storage_options, "use_listings_cache": False})
+
+
+def _local(path: str) -> Path:
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111  (pathlib's fails on a file called ~a.csv)
 
 
 def is_remote(place: Place) -> bool:

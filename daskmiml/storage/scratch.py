@@ -124,6 +124,7 @@ class Scratch:
         self.location = location
         self.cache = None if cache is None else locate(cache)
         self.always = always
+        self.pid = os.getpid()
         self._locks = ExitStack()
         self._held: set[Place] = set()
 
@@ -169,7 +170,9 @@ _current: ContextVar[Scratch | None] = ContextVar("scratch", default=None)
 
 
 def current_scratch() -> Scratch:
-    return _current.get() or Scratch()
+    """A forked child gets its own, since its stages would collide with its parent's and its siblings'."""
+    space = _current.get()
+    return space if space is not None and space.pid == os.getpid() else Scratch()
 
 
 @contextmanager
@@ -180,7 +183,8 @@ def using(space: Scratch) -> Iterator[Scratch]:
         succeeded = True
     finally:
         _current.reset(token)
-        space.close(remove=succeeded)
+        if space.pid == os.getpid():
+            space.close(remove=succeeded)
 
 
 def scratch(

@@ -83,7 +83,7 @@ class Writer:
         its chunks are no longer than it was.
         """
         dtype = common_type(old.dtype, new.dtype)
-        in_place = isinstance(old, StoredArray) and dtype == old.dtype and len(old) > old.chunks[0]
+        in_place = isinstance(old, StoredArray) and dtype == old.dtype and _can_grow(old)
         grown = old if in_place and isinstance(old, StoredArray) else None
         parts = [new] if in_place else [old, new]
         require_disk(self.location, sum(part.shape[0] * row_bytes(part) for part in parts))
@@ -150,6 +150,13 @@ class Writer:
         path = next(path for path in paths if path not in self._taken_paths)
         self._taken_paths.add(path)
         return path
+
+
+def _can_grow(array: StoredArray) -> bool:
+    """An array that is only linked here may be another store's."""
+    place = array.location
+    is_linked = isinstance(place, Path) and (place.is_symlink() or (place / "c").is_symlink())
+    return len(array) > array.chunks[0] and not is_linked
 
 
 def require_disk(place: Place, n_bytes: int) -> None:

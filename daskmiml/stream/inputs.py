@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from daskmiml.data.bags import Bags
 from daskmiml.formats.files import File, files_of, natural_order
@@ -29,21 +30,22 @@ class Taken(NamedTuple):
     ids: int | None = None  # of their ids and sizes
     labels: int | None = None
     first: int | None = None  # of the first bag's instances, which rules out most other sources at once
+    n_labels: int = 0  # that it had at first; a label that a store gains later is unknown for all earlier bags
+    origin: str | None = None  # its first name, made unique, which bags without ids are called by
 
-    @classmethod
-    def of(cls, bags: Bags, *, with_labels: bool) -> "Taken":
-        return cls(ids=0, labels=0 if with_labels else None).then(bags)
+    def restarted(self, *, with_labels: bool) -> "Taken":
+        return Taken(ids=0, labels=0 if with_labels else None, n_labels=self.n_labels, origin=self.origin)
 
     def then(self, bags: Bags) -> "Taken":
         """With the next bags of the source. The checksums don't depend on how it is cut into batches."""
         if len(bags) == 0:
             return self
         ids_and_sizes = zip(bags.ids.tolist(), bags.sizes.tolist(), strict=True)
-        return Taken(
+        return self._replace(
             n_bags=self.n_bags + len(bags),
             digest=checksum(bags, self.digest),
             ids=None if self.ids is None else _of_items(ids_and_sizes, self.ids),
-            labels=None if self.labels is None else _of_items(_label_names(bags), self.labels),
+            labels=None if self.labels is None else _of_items(_label_names(bags, self.n_labels), self.labels),
             first=self.first if self.n_bags else checksum(bags[:1]),
         )
 
@@ -111,10 +113,17 @@ def _files_that_tell(place: Place) -> list[Place]:
         return [file.place for file in files]
 
 
-def _label_names(bags: Bags) -> Iterator[list[str] | None]:
-    positive = bags.labels.positive
-    for is_labelled, (start, stop) in zip(bags.labelled, pairwise(positive.indptr), strict=True):
-        yield sorted(bags.label_names[label] for label in positive.indices[start:stop]) if is_labelled else None
+def _label_names(bags: Bags, n_labels: int) -> Iterator[list[list[str]] | None]:
+    """Each bag's labels, and those of the first `n_labels` that are unknown for it."""
+    names = bags.label_names
+
+    def by_bag(cells: sp.csr_array) -> Iterator[list[str]]:
+        columns = cells.indices.tolist()
+        for start, stop in pairwise(cells.indptr.tolist()):
+            yield sorted(names[column] for column in columns[start:stop])
+
+    rows = zip(bags.labelled, by_bag(bags.labels.positive), by_bag(bags.labels.unknown[:, :n_labels]), strict=True)
+    return ([positive, unknown] if is_labelled else None for is_labelled, positive, unknown in rows)
 
 
 def _of_items(items: Iterable[Any], before: int) -> int:

@@ -1,6 +1,7 @@
 """MuPND: multi-label learning with several new labels at once."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple, Self
@@ -9,6 +10,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from daskmiml.data.bags import Bags
+from daskmiml.data.detaching import detached
 from daskmiml.data.label_merging import stacked
 from daskmiml.data.labels import Empty, as_labels, names_its_labels
 from daskmiml.errors import InputError, check_between, check_choice, check_count
@@ -183,7 +185,7 @@ class MuPND(Model):
         check_is_fitted(self)
         batches, room = iter(batches), in_flight or 4 * thread_count()
         waiting: list[Bags] = []
-        while waiting := waiting + fetched([self._as_fitted(X) for X in islice(batches, room - len(waiting))]):
+        while waiting := waiting + fetched([self._own_copy(X) for X in islice(batches, room - len(waiting))]):
             with turn_of(self):
                 scorer = self._learner.scorer
                 scores = self._score(waiting, novelty=True)
@@ -273,6 +275,16 @@ class MuPND(Model):
     @property
     def n_seen_(self) -> int:
         return self._fitted().n_seen
+
+    @in_turn
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, since another thread may go on learning while this one pickles it."""
+        return deepcopy(super().__getstate__())
+
+    def _own_copy(self, X: Any) -> Bags:
+        """A batch that is read ahead may be a buffer, which its maker fills again for the next."""
+        bags = self._as_fitted(X)
+        return detached(bags) if isinstance(bags.instances, np.ndarray) else bags
 
     def _fitted(self) -> Learner:
         check_is_fitted(self)

@@ -19,6 +19,7 @@ import pyarrow.parquet
 
 from daskmiml.data.bags import Bags
 from daskmiml.errors import DaskMIMLError, InputError, StoreError, counted, some
+from daskmiml.formats.faults import NoRowsError
 from daskmiml.formats.options import BY_FORMAT, LABEL_CELLS, ReadOptions, Request
 from daskmiml.formats.output import is_parquet, ranking_output, ranking_table, stream_tables
 from daskmiml.formats.reading import read_source
@@ -46,6 +47,7 @@ class Checkpoint:
     model: MuPND
     training: Taken
     taken: dict[str, Taken] = field(default_factory=dict)
+    origins: list[str] = field(default_factory=list)  # every `Taken.origin` that has been used
     parts: list[int] = field(default_factory=list)  # their checksums
     outputs: list[str] = field(default_factory=list)  # format 1 knew its files by these paths, and not by content
 
@@ -191,7 +193,7 @@ class Run:
 
     def _take_all(self, listing: Listing) -> None:
         taken = self._checkpoint.taken
-        progress = Progress(taken, listing, lambda name: self._read_input(listing.sources[name]), self.use_labels)
+        progress = Progress(taken, self._checkpoint.origins, listing, self._read_input, self.use_labels)
         for name, place in listing.sources.items():
             try:
                 mark = stamp(place, {**self.reading, "labels": None})
@@ -199,12 +201,14 @@ class Run:
                     continue
                 bags = self._read_input(place)
                 taken[name], earlier_name = progress.recognise(name, bags)
+            except NoRowsError:
+                continue
             except DaskMIMLError:
                 self._finish()  # the batches before the bad one stand
                 raise
             if earlier_name is not None:
                 self.say(f"{name} starts with {counted(taken[name].n_bags, 'bag')} already taken from {earlier_name}")
-            self._take(name, bags, prefix=f"{name}:" if listing.is_a_folder else "")
+            self._take(name, bags, prefix=f"{taken[name].origin}:" if listing.is_a_folder else "")
             taken[name] = taken[name]._replace(stamp=mark)
             self._has_news = True
         self._finish()
@@ -262,7 +266,7 @@ def _of_training(bags: Bags) -> Taken:
     """Its labels are learned all at once, so unknown cells and labels without a bag count too."""
     names = sorted(bags.label_names)
     labels = zlib.crc32(f"{names} {bags.labels.under(names).digest()}".encode())
-    return Taken.of(bags, with_labels=False)._replace(labels=labels)
+    return Taken(ids=0).then(bags)._replace(labels=labels)
 
 
 def _table(result: BatchResult, top: int) -> pa.Table:
