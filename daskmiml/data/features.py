@@ -1,6 +1,7 @@
 """Line new data up with the features that a model or a store already has."""
 
 import re
+from functools import lru_cache
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from daskmiml.errors import InputError, some
 from daskmiml.runtime.arrays import Array, Mapped
 
 
+@lru_cache(maxsize=2**17)  # each of many columns is asked about several times
 def folded(name: str) -> str:
     """A column's name without its letter case and spacing."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())

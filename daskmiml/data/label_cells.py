@@ -31,7 +31,7 @@ def tidy(text: Any) -> str:
 
 def is_missing(cell: Any) -> bool:
     """None, or what pandas puts for it."""
-    return not isinstance(cell, Iterable) and str(cell) in ("None", "nan", "<NA>")
+    return not isinstance(cell, str | Iterable) and str(cell) in ("None", "nan", "<NA>")
 
 
 def is_printed_list(text: str) -> bool:

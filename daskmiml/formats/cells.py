@@ -79,7 +79,8 @@ def kind_of(column: pa.ChunkedArray, *, untyped: bool) -> Kind:
         return "vector" if _is_numeric(arrow_type) else "text"
     if not is_text(arrow_type):
         return "text"
-    said = filled_cells(column)[:SAMPLED_CELLS]
+    said = filled_cells(column[:SAMPLED_CELLS])
+    said = said if len(said) == SAMPLED_CELLS else filled_cells(column)[:SAMPLED_CELLS]
     if not said:
         return "blank"
     n_vectors = sum(map(is_vector, said))
@@ -126,7 +127,7 @@ def distinct(column: pa.ChunkedArray) -> Coded:
 
 def ids(column: pa.ChunkedArray, *, verbatim: bool) -> Coded:
     cells = distinct(whole_if_possible(column))
-    if verbatim and None not in cells.values:
+    if not column.null_count and (verbatim or _are_tidy(column)):
         return cells
     names = ["" if cell is None else tidy(cell) for cell in cells.values]
     if "" in names:
@@ -214,6 +215,13 @@ def _as_numbers(flat: pa.Array, name: str) -> pa.Array:
         return flat.cast(pa.float64(), safe=False)
     except pa.ArrowException:  # the careful way allows for missing values, and finds the cell
         return numbers(pa.chunked_array([flat]), name).combine_chunks()
+
+
+def _are_tidy(column: pa.ChunkedArray) -> bool:
+    """As most ids are, which spares a look at each."""
+    if not is_text(column.type):
+        return pa.types.is_integer(column.type)
+    return pc.all(pc.match_substring_regex(column.cast(pa.string()), "^[!-~](?:[ -~]*[!-~])?$")).as_py()
 
 
 def _floats(values: np.ndarray) -> np.ndarray:

@@ -56,6 +56,7 @@ class Collector:
         self._n_instances = self._n_bags = self._width = 0
         self._unit = "row"  # what the places in messages count
         self._waiting: list[dict[str, np.ndarray]] = []
+        self._waiting_bytes = 0
         self._runs: dict[str, list[np.ndarray]] = {}
         self._bag_runs: list[tuple[np.ndarray, np.ndarray]] = []  # the bags in each run, and their rows in it
         self._source_rows: list[np.ndarray | slice] = []
@@ -86,7 +87,8 @@ class Collector:
         self._waiting.append({"bags": bags, "instances": values, **batch.extras})
         self._n_instances += len(values)
         self.rows_in_file += batch.n_rows
-        if sum(part["instances"].nbytes for part in self._waiting) >= RUN_BYTES:
+        self._waiting_bytes += values.nbytes
+        if self._waiting_bytes >= RUN_BYTES:
             self._set_aside()
 
     def finish(self) -> Bags:
@@ -144,6 +146,7 @@ class Collector:
             return
         run = {name: _joined([part[name] for part in self._waiting]) for name in self._waiting[0]}
         self._waiting = []
+        self._waiting_bytes = 0
         bags = run.pop("bags")
         first = self._n_instances - len(bags)
         if (np.diff(bags) < 0).any():

@@ -32,7 +32,7 @@ def open_table(file: File, options: ReadOptions, other_delimiters: str = "") -> 
     try:
         dialect = find_dialect(text, delimiters, options, is_whole=is_whole)
     except InputError:
-        check_quotes(file, options.encoding, delimiters, first_lines=SAMPLE_LINES)
+        check_quotes(file, options.encoding, delimiters)
         raise
     reader = _Reader(file, options, dialect)
     columns = zip(*dialect.rows, strict=True) if dialect.rows else [[]] * len(dialect.names)
@@ -69,7 +69,7 @@ class _Reader:
     def cleaned(self, part: pa.Table) -> pa.Table:
         """Without blank rows, padded quotes, and the apostrophes that kept cells from being formulas."""
         for place, column in enumerate(part.columns):
-            if column.type == pa.string() and pc.any(pc.match_substring_regex(column, r"""^('| +")""")).as_py():
+            if _may_hold(column, b"'\"") and pc.any(pc.match_substring_regex(column, r"""^('| +")""")).as_py():
                 if self.dialect.pads_quotes:
                     column = pc.replace_substring_regex(column, f"^{PADDED_QUOTES}$", r"\1")
                 column = pc.replace_substring_regex(column, r"^'('*(\s*[=+@-]|[\t\r]))", r"\1")
@@ -81,7 +81,7 @@ class _Reader:
     def check_line_breaks(self, part: pa.Table) -> None:
         """After a stray quote Arrow takes rows for one cell, without a word. Such a cell has a line break."""
         for place, column in enumerate(part.columns):
-            if column.type == pa.string() and pc.any(pc.match_substring_regex(column, r"[\r\n]")).as_py():
+            if _may_hold(column, b"\r\n"):
                 self._check_quotes()
                 check_no_swallowed_rows(column, place, self.dialect)
 
@@ -115,7 +115,10 @@ class _Reader:
 
     def _name_the_fault(self, numbers: Sequence[str], decimal: str) -> None:
         """Go through the file again, more slowly, to say what Arrow has stumbled on."""
-        self._check_quotes()  # which finds text in another encoding too, and a line past the limit
+        with self.file.open_lines(self.options.encoding) as lines:
+            for _ in lines:  # which finds text in another encoding, and a line past the limit
+                pass
+        self._check_quotes()
         line = self.dialect.skipped + 1
         with suppress(pa.ArrowInvalid):
             for part in self._blocks((), decimal, keep_empty_lines=True):
@@ -157,6 +160,14 @@ def _stated_labels(dialect: Dialect) -> list[str]:
     said = [cell.strip() for row in dialect.above for cell in row if cell.strip()]
     count = int(said[0]) if len(said) == 1 and said[0].isdecimal() and len(said[0]) < 7 else 0
     return dialect.names[-count:] if 0 < count < len(dialect.names) - 1 else []
+
+
+def _may_hold(column: pa.ChunkedArray, signs: bytes) -> bool:
+    """From the bytes of a column of text, which is many times faster than searching each cell."""
+    if not pa.types.is_string(column.type):
+        return False
+    contents = (bytes(chunk.buffers()[2] or b"") for chunk in column.chunks)
+    return any(sign in content for content in contents for sign in signs)
 
 
 def _is_blank(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from itertools import count
+from itertools import count, islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -47,7 +47,7 @@ class NoHeaderError(InputError):
 def find_dialect(text: str, delimiters: str, options: ReadOptions, *, is_whole: bool) -> Dialect:
     """From the start of a file. Unless that `is_whole`, its last row may have been cut short."""
     dialects = []
-    for delimiter in delimiters:
+    for delimiter in [sign for sign in delimiters if sign in text] or delimiters[:1]:
         rows = split_rows(text, delimiter)
         rows = rows if is_whole or len(rows) < 3 else rows[:-1]
         if dialect := _try(rows, delimiter, options):
@@ -92,7 +92,7 @@ def split_rows(text: str, delimiter: str) -> list[Row]:
     for _, cells in sorted(cells_at.items()):
         rows.append(Row(cells, line, 1 + "".join(cells).count("\n")))
         line += rows[-1].n_lines
-    return [row for row in rows if row.n_filled]
+    return [row for row in rows if any(map(str.strip, row.cells))]
 
 
 def unpadded(cell: str) -> str:
@@ -143,12 +143,12 @@ def _header_place(rows: list[Row], width: int) -> int | None:
         lacks_only_an_index = width == 2 and not row.cells[0].strip()  # as pandas and R write it
         return len(row.cells) == width and (row.n_filled >= max(width - 1, min(width, 2)) or lacks_only_an_index)
 
-    fitting = [at for at, row in enumerate(rows) if names_roles(row) or fills_the_width(row)]
+    fitting = list(islice((at for at, row in enumerate(rows) if fills_the_width(row) or names_roles(row)), 4))
     if not fitting:
         return None
     # A title such as "Corpus, March" may fit a narrow table. Only a plainer header just below it shows that.
     first = rows[fitting[0]]
-    for at in fitting[1:4] if not names_roles(first) else ():
+    for at in fitting[1:] if not names_roles(first) else ():
         cells = [folded(cell) for cell in rows[at].cells]
         if (BAG_NAMES[0] in cells or sum(map(names_a_role, cells)) > 1) and not any(map(is_number, cells)):
             return at

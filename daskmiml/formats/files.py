@@ -6,6 +6,7 @@ import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
@@ -66,10 +67,15 @@ class File(NamedTuple):
     @contextmanager
     def open_lines(self, encoding: str | None) -> Iterator[Iterator[str]]:
         """The lines of a text file, whatever they end in."""
+        with self.open_text(encoding) as text:
+            yield _limited_lines(text)
+
+    @contextmanager
+    def open_text(self, encoding: str | None) -> Iterator[IO[str]]:
         encoding = encoding or "utf-8-sig"
         with self.open() as file:
             try:
-                yield _limited_lines(io.TextIOWrapper(file, encoding))
+                yield io.TextIOWrapper(file, encoding)
             except (UnicodeError, LookupError) as error:
                 name = encoding.removesuffix("-sig")
                 raise InputError(f"isn't {name} text ({error}); name its {option('encoding')}") from error
@@ -143,6 +149,7 @@ def in_batches(lines: Iterator[tuple[int, str]]) -> Iterator[list[tuple[int, str
         yield batch
 
 
+@lru_cache(maxsize=2**16)  # a folder's names are looked at several times
 def _uncompressed(name: str) -> PurePosixPath:
     path = PurePosixPath(name)
     return path.with_suffix("") if path.suffix.lower() in COMPRESSED else path

@@ -92,7 +92,9 @@ def _json_row(number: int, line: str) -> dict[str, Any]:
         raise InputError(f"line {number} isn't JSON: {error}") from error
     if not isinstance(row, dict):
         raise InputError(f"line {number} isn't a JSON object")
-    level = list(row.values()) if line.count("[") + line.count("{") > DEEPEST else []
+    if line.count("[") + line.count("{") <= DEEPEST:
+        return row
+    level = list(row.values())
     for _ in range(DEEPEST):
         nested = (node.values() if isinstance(node, dict) else node for node in level if isinstance(node, list | dict))
         level = list(chain.from_iterable(nested))

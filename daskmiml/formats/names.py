@@ -53,7 +53,7 @@ REMARK = re.compile(
 VERDICT = re.compile(r"answer|verdict|decision|(is_)?(accepted|approved|correct|present|valid)")
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2**17)
 def words(name: str) -> str:
     """Folded, with the humps of docID or startTime made into words."""
     return folded(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip()))
@@ -71,6 +71,7 @@ def suggests_a_place(name: str) -> bool:
     return any(map(PLACE_WORD.fullmatch, re.findall(r"[^\W\d_]+", words(name))))
 
 
+@lru_cache(maxsize=2**17)
 def stem(name: str) -> str:
     """What f0, f1 and f2 have in common."""
     return re.sub(r"\d+", "#", folded(name))

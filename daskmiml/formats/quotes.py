@@ -1,7 +1,6 @@
 """Notice a stray quote in a CSV file, after which a parser takes the following rows for one cell."""
 
 import re
-from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,67 +9,68 @@ from daskmiml.errors import InputError
 from daskmiml.formats.cells import is_number
 from daskmiml.formats.dialect import Dialect
 from daskmiml.formats.files import File
+from daskmiml.formats.options import BATCH_BYTES, LONGEST_LINE
 
-QUOTED_TEXT = r'(?:[^"]++|"")*+'
-CHECKED_LINES = 6
+QUOTED_TEXT = r'[^"]*+(?:""[^"]*+)*+'
+QUOTED_IN_A_LINE = r'[^"\n]*+(?:""[^"\n]*+)*+'
+COMPARED_CELLS = 8  # at each end of a row
 ADVICE = 'a quote inside a cell is written twice, and the cell then stands in quotes: """To be"" or not"'
 
 
-def check_quotes(
-    file: File, encoding: str | None, delimiters: str, *, skipped: int = 0, first_lines: int | None = None
-) -> None:
+def check_quotes(file: File, encoding: str | None, delimiters: str, *, skipped: int = 0) -> None:
     """A quote that is left open at the end of a line must be closed at the end of a cell."""
-    between = re.escape(delimiters)
-    whole_cell = rf'(?:"{QUOTED_TEXT}"|(?!"))[^{between}]*+[{between}]'
-    leaves_open = re.compile(rf'(?:{whole_cell})*+"{QUOTED_TEXT}')
-    stays_open = re.compile(QUOTED_TEXT)
-    closes = re.compile(rf'{QUOTED_TEXT}" *(?:[{between}]|$)')
-    opened_at = None
-    with file.open_lines(encoding) as lines:
-        for number, line in islice(enumerate(lines, 1), skipped, None):
-            if opened_at is None and first_lines is not None and number > first_lines:
-                return
-            if '"' not in line or (opened_at is not None and stays_open.fullmatch(line)):
-                continue
-            closing = None if opened_at is None else closes.match(line)
-            if opened_at is not None and closing is None:
+    ends = re.escape(delimiters) + r"\n"
+    quoted_cell = rf'(?<![^{ends}])"(?:{QUOTED_TEXT}"(?= *[{ends}])|{QUOTED_IN_A_LINE}")'
+    sound = re.compile(rf'(?:[^"]++|{quoted_cell}|(?<=[^{ends}])")*+')
+    still_open = re.compile(f'"{QUOTED_TEXT}')
+    line = skipped + 1
+    rest = ""  # from a quote that isn't closed yet
+    with file.open_text(encoding) as source:
+        for _ in range(skipped):
+            source.readline()
+        while block := source.read(BATCH_BYTES) + source.readline(LONGEST_LINE):
+            text = rest + block.removesuffix("\n") + "\n"
+            rest = sound.sub("", text, count=1)
+            line += text.count("\n", 0, len(text) - len(rest))
+            if len(rest) > LONGEST_LINE or (rest and not still_open.fullmatch(rest)):
                 break
-            opened_at = number if leaves_open.fullmatch(line, closing.end() if closing else 0) else None
-    if opened_at is not None:
-        raise InputError(f"line {opened_at} has a quote that isn't closed; {ADVICE}")
+    if rest:
+        raise InputError(f"line {line} has a quote that isn't closed; {ADVICE}")
 
 
 def check_no_swallowed_rows(column: pa.ChunkedArray, place: int, dialect: Dialect) -> None:
     """Two stray quotes can look like a pair. Then the cell's lines are rows, with cells like those of the others."""
-    delimiter = dialect.delimiter
-    usual = [set(map(_look, cells)) for cells in zip(*dialect.rows, strict=True)]
-    before = usual[:place]
-    after = usual[place + 1 :]
-    is_padded = any(cell.startswith(" ") for row in dialect.rows for cell in row[1:])
-
-    def fit(cells: list[str], looks: list[set[str]]) -> bool:
-        return all(_look(cell) in seen for cell, seen in zip(cells, looks, strict=True))
-
-    def starts_a_row(cells: list[str]) -> bool:
-        if len(cells) <= place or not fit(cells[:place], before):
-            return False
-        return is_padded or not any(cell.startswith(" ") for cell in cells[1 : place + 1])  # as prose has them
-
-    def ends_a_row(cells: list[str]) -> bool:
-        if len(cells) <= len(after):
-            return False
-        last = cells[len(cells) - len(after) :]
-        return fit(last, after) and (is_padded or not any(cell.startswith(" ") for cell in last))
-
-    suspects = column.filter(pc.greater_equal(pc.count_substring(column, delimiter), len(usual) - 1))
-    for cell in suspects.to_pylist() if len(usual) > 1 else ():
-        lines = [line.split(delimiter) for line in re.split(r"[\r\n]+", cell)[:CHECKED_LINES]]
-        if len(lines) > 1 and all(map(ends_a_row, lines[:-1])) and all(map(starts_a_row, lines[1:])):
-            raise InputError(f"the quote before {cell[:30]!r} takes the rows after it into one cell; {ADVICE}")
+    n_columns = len(dialect.names)
+    suspects = column.filter(pc.greater_equal(pc.count_substring(column, dialect.delimiter), n_columns - 1))
+    if n_columns == 1 or len(suspects) == 0:
+        return
+    delimiter = _escaped(dialect.delimiter)
+    # Prose has a space after each comma, and most tables don't.
+    gap = " *" if any(cell.startswith(" ") for row in dialect.rows for cell in row[1:]) else ""
+    first_cells = [_pattern_of(dialect, at) for at in range(min(place, COMPARED_CELLS))]
+    last_cells = [_pattern_of(dialect, at) for at in range(max(place + 1, n_columns - COMPARED_CELLS), n_columns)]
+    start = "".join(f"{cell}{delimiter}{gap}" for cell in first_cells) + r"(?:[^ \r\n][^\r\n]*)?"
+    end = "".join(f"{delimiter}{gap}{cell}" for cell in last_cells) + r"[\r\n]+"
+    rows_inside = rf"^[^\r\n]*{end}{start}(?:$|{end}{start})"
+    found = pc.index(pc.match_substring_regex(suspects, rows_inside), True).as_py()
+    if found >= 0:
+        cell = suspects[found].as_py()
+        raise InputError(f"the quote before {cell[:30]!r} takes the rows after it into one cell; {ADVICE}")
 
 
-def _look(cell: str) -> str:
-    cell = cell.strip()
-    if not cell:
-        return "blank"
-    return "number" if is_number(cell) else "phrase" if " " in cell else "word"
+def _pattern_of(dialect: Dialect, place: int) -> str:
+    """What a column's first cells look like: blank, a number, a word or a phrase."""
+    inside = rf"{_escaped(dialect.delimiter)}\r\n"
+    looks = set()
+    for cell in (row[place].strip() for row in dialect.rows):
+        if not cell:
+            looks.add("")
+        elif is_number(cell):
+            looks.add(r"[-+]?[\d.]+(?:,\d+)?(?:[eE][-+]?\d+)?")
+        else:
+            looks.add(f"[^ {inside}][^{inside}]*" if " " in cell else f"[^ {inside}]+")
+    return f"(?:{'|'.join(sorted(looks))}) *"
+
+
+def _escaped(sign: str) -> str:
+    return rf"\x{ord(sign):02x}"

@@ -9,7 +9,7 @@ from daskmiml.data.features import folded
 from daskmiml.errors import InputError, some
 from daskmiml.formats import cells, names
 from daskmiml.formats.joining import BagFinder, find_bag_column
-from daskmiml.formats.marks import holds_marks
+from daskmiml.formats.marks import Mark, holds_marks, mark_of
 from daskmiml.formats.names import is_a
 from daskmiml.formats.options import LABEL_FILE, Request, option
 from daskmiml.formats.resolving import Resolver, doubtful_labels
@@ -48,8 +48,7 @@ class SheetResolver(Resolver):
         """Beside its ids and remarks, a sheet must have nothing but columns of marks, or one column of names."""
         rest = self._possible_labels()
         filled = [column for column in rest if column.kind != "blank"]
-        is_several = len(filled) > 1
-        if filled and all(c.sample is not None and holds_marks(c.sample, beside_others=is_several) for c in filled):
+        if filled and (all(map(_may_hold_marks, filled)) if len(filled) > 1 else filled[0].holds_marks):
             self.take_labels([], [column.name for column in rest])
         elif len(filled) == 1 and not any(re.fullmatch(r"-?0?[.,]\d+", cell) for cell in filled[0].first_cells()):
             self.take_labels([filled[0].name], [])
@@ -75,7 +74,8 @@ class SheetResolver(Resolver):
             if any(is_a(pattern, column.name) for pattern in never):
                 return False
             is_aside = names.suggests_an_id(column.name) or any(is_a(each, column.name) for each in unless_marks)
-            return not is_aside or (column.holds_marks and column.name.isalpha())
+            has_answers = any(mark_of(cell) != Mark.UNKNOWN for cell in column.first_cells())
+            return not is_aside or (column.name.isalpha() and has_answers and _may_hold_marks(column))
 
         rest = [self.columns[name] for name in self.guessable()]
         groups = [column for column in rest if folded(column.name) == "group"]  # which may be the class, if alone
@@ -106,6 +106,10 @@ def check_are_true_labels(rows: pa.Table, bags: np.ndarray, schema: Schema, requ
             continue
         if len(np.unique(np.column_stack([bags, cells.distinct(rows[name]).codes]), axis=0)) > n_bags:
             raise doubtful_labels(name, schema.labels)
+
+
+def _may_hold_marks(column: Column) -> bool:
+    return column.kind != "blank" and column.sample is not None and holds_marks(column.sample, beside_others=True)
 
 
 def _kind(column: pa.ChunkedArray) -> cells.Kind:

@@ -6,8 +6,9 @@ gather the distinct cells, and their meaning is settled here once all have been 
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,11 +100,14 @@ def _from_lists_of_marks(
 
 
 def _tags(answers: np.ndarray, is_labelled: np.ndarray, names: list[str]) -> list[Tag | None]:
-    named = np.array(names, object)
-    return [
-        Tag(frozenset(named[row == Mark.YES]), frozenset(named[row == Mark.UNKNOWN])) if labelled else None
-        for row, labelled in zip(answers, is_labelled, strict=True)
-    ]
+    def by_row(mark: Mark) -> Iterator[frozenset[str]]:
+        rows, columns = np.nonzero((answers == mark) & is_labelled[:, None])
+        named = [names[column] for column in columns.tolist()]
+        edges = np.searchsorted(rows, np.arange(len(answers) + 1)).tolist()
+        return (frozenset(named[start:stop]) for start, stop in pairwise(edges))
+
+    tags = map(Tag, by_row(Mark.YES), by_row(Mark.UNKNOWN))
+    return [tag if labelled else None for tag, labelled in zip(tags, is_labelled.tolist(), strict=True)]
 
 
 def _parsed(cell: Any, separator: str | None, has_lists: bool) -> Items | None:
