@@ -96,7 +96,8 @@ def check_are_true_labels(rows: pa.Table, bags: np.ndarray, schema: Schema, requ
         return
     n_bags = len(np.unique(bags))
     telling = [name for name in beside if folded(name) in RANKING]
-    if len(telling) > 1 or (telling and n_bags < len(bags)):
+    grades_its_labels = n_bags < len(bags) and any(len(cells.distinct(rows[name]).values) > 1 for name in telling)
+    if len(telling) > 1 or grades_its_labels:
         raise InputError(
             f"has the columns {some(telling, 8)}, as a ranking does, so not every label in it need be true; "
             "keep only the rows that are right, and then delete those columns"
