@@ -5,18 +5,18 @@ from .errors import ClusterError as ClusterError
 from .errors import DaskMIMLError as DaskMIMLError
 from .errors import InputError as InputError
 from .errors import StoreError as StoreError
-from .evaluation.cross_validation import compare as compare
-from .evaluation.cross_validation import evaluate as evaluate
+from .estimators.auto import AutoMIML as AutoMIML
+from .estimators.markov import MarkovMIML as MarkovMIML
+from .estimators.mupnd import MuPND as MuPND
 from .formats.annotating import annotate as annotate
 from .formats.export import export as export
 from .formats.reading import ingest as ingest
 from .formats.reading import read as read
 from .graph.neighbors import nearest_neighbors as nearest_neighbors
-from .models.saving import load as load
-from .ranking.auto import AutoMIML as AutoMIML
-from .ranking.markov import MarkovMIML as MarkovMIML
 from .scoring.folds import stratified_folds as stratified_folds
 from .storage.scratch import scratch as scratch
-from .stream.model import MuPND as MuPND
+from .workflows.cross_validation import compare as compare
+from .workflows.cross_validation import evaluate as evaluate
+from .workflows.loading import load as load
 
 __version__: str

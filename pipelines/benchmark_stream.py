@@ -14,7 +14,7 @@ import numpy as np
 from measuring import best_seconds
 
 import daskmiml as dm
-from daskmiml.stream.detector import ForestSettings, fit_detector
+from daskmiml.discovery.detector import ForestSettings, fit_detector
 
 FEATURES, LABELS, BATCH = 103, 14, 1000
 TOPICS = np.random.default_rng(0).normal(0, 0.5, (LABELS + 1, FEATURES))

@@ -25,7 +25,7 @@ def test_it_merges_says_what_it_did_and_goes_back(run, refused, store):
         "1 new label: 'sand'",
     ]
     assert tags(dm.read("store")) == {**FIRST, "b": "sky", "d": "sand"}
-    assert dm.read("store").instances.identity == store.instances.identity
+    assert dm.read("store").instance_column.identity == store.instance_column.identity
     assert "No bag's labels changed" in run("annotate", "store", "fixes.csv")
     assert "Removed the labels of 1 bag: 'd'" in run("annotate", "store", "--undo")
     assert (tags(dm.read("store")), dm.read("store").label_names) == (FIRST, ["sea", "sky"])

@@ -10,27 +10,30 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 import daskmiml as dm
-from daskmiml.embedding.pooled import embed_now, make_pools
-from daskmiml.kernels import ridge
+from daskmiml.features.bag_features import features_now
+from daskmiml.features.kept import Recipe, fit_pools
+from daskmiml.features.pools import ExtremesPool, MaxPool, MeanPool
 from daskmiml.kernels.algebra import inverse_root
 from daskmiml.kernels.scaling import fit_scaling
-from daskmiml.ranking import auto, members
+from daskmiml.members import heads, training
+from daskmiml.members import kernel_ridge as ridge
 from daskmiml.scoring import blending
 
 
 @pytest.fixture
 def many_labelled(monkeypatch):
     """Take the path of a large corpus: a trial, landmark bags and a sample for the witness."""
-    for name, value in {"TRIAL_BAGS": 40, "LANDMARK_BAGS": 60, "WITNESS_INSTANCES": 200}.items():
-        monkeypatch.setattr(members, name, value)
+    monkeypatch.setattr(training, "TRIAL_BAGS", 40)
+    monkeypatch.setattr(training, "SAMPLE_INSTANCES", 200)
+    monkeypatch.setattr(heads, "LANDMARK_BAGS", 60)
 
 
 def test_mean_embeddings_give_the_set_kernel_when_every_instance_is_a_landmark():
     bags, _ = topical_bags(20, largest=9)
-    pools = make_pools(bags.instances, ("none", 3.0, ("mean", "max", "extremes")), 1000)
+    pools = fit_pools(bags.instances, Recipe("none", 3.0, (MeanPool, MaxPool, ExtremesPool)), 1000)
     with block_rows(7):
-        means, maxima, extremes = embed_now(bags, pools)
-    affinity = np.exp(-pools[0].view.landmarks.rate * cdist(bags.instances, bags.instances, "sqeuclidean"))
+        means, maxima, extremes = features_now(bags, pools)
+    affinity = np.exp(-pools[0].map.landmarks.rate * cdist(bags.instances, bags.instances, "sqeuclidean"))
     kernel = np.add.reduceat(np.add.reduceat(affinity, bags.offsets[:-1]), bags.offsets[:-1], axis=1)
     np.testing.assert_allclose(
         means @ means.T, kernel / np.sqrt(np.outer(kernel.diagonal(), kernel.diagonal())), atol=2e-3
@@ -51,15 +54,15 @@ def test_both_ridge_solvers_match_refitting_without_each_bag():
     x = rng.normal(size=(40, 5)).astype(np.float32)
     y = (x[:, :2] + rng.normal(size=(40, 2)) > 0).astype(np.float32)
     exact = ridge.fit_exact(x, y, 1.0)
-    landmarks, strength, _ = exact.head
+    landmarks, strength, _ = exact.model
     kernel = np.exp(-landmarks.rate * cdist(x, x, "sqeuclidean")) + 1
     oracle = KernelRidge(alpha=strength, kernel="precomputed")
     halves = [ridge.Equations.of(x[rows], y[rows], landmarks) for rows in (slice(15), slice(15, None))]
     equations = ridge.Equations(*map(np.add, *halves))
     for fit in (exact, ridge.fit_from_equations(equations, landmarks, strength, x, y)):
         np.testing.assert_allclose(fit.held_out, cross_val_predict(oracle, kernel, y, cv=LeaveOneOut()), atol=2e-3)
-        np.testing.assert_allclose(fit.head.scores(x), oracle.fit(kernel, y).predict(kernel), atol=2e-3)
-    np.testing.assert_allclose(exact.head.influences(x[:1]) @ y, exact.head.scores(x[:1])[0], atol=1e-4)
+        np.testing.assert_allclose(fit.model.scores(x), oracle.fit(kernel, y).predict(kernel), atol=2e-3)
+    np.testing.assert_allclose(exact.model.influences(x[:1]) @ y, exact.model.scores(x[:1])[0], atol=1e-4)
 
 
 def test_the_blend_is_optimal_and_drops_what_does_not_earn_its_price(monkeypatch):
@@ -88,24 +91,6 @@ def test_a_large_fit_depends_on_neither_blocks_nor_workers(cluster, tmp_path):
     with Client(cluster), block_rows(300):
         scores = dm.AutoMIML(n_landmarks=100).fit(bags.to_zarr(tmp_path / "store")).scores_
     np.testing.assert_allclose(scores, expected, atol=2e-3)
-
-
-def test_a_blend_with_the_walk_is_saved_with_its_corpus(tmp_path, monkeypatch):
-    rng = np.random.default_rng(0)
-    turn, arm = rng.uniform(1, 4, 3000), rng.integers(2, size=3000)
-    angle = np.pi * (turn + arm)
-    x = turn[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
-    y = np.eye(2)[arm]
-    shown = np.where(np.arange(3000)[:, None] < 120, y, np.nan)
-    monkeypatch.setattr(auto, "blend", lambda truth, scores, *_: np.eye(len(scores))[[0, -1]].mean(axis=0))
-    model = dm.AutoMIML(n_landmarks=50).fit(x, shown)
-    assert list(model.members_.values()) == [0.5, 0.5]
-    assert "walk" in model.summary()
-    assert model.save(tmp_path / "model") > x.nbytes
-    loaded = dm.load(tmp_path / "model")
-    np.testing.assert_array_equal(loaded.decision_function(x[:9]), model.decision_function(x[:9]))
-    assert loaded.explain(x[:1], 0).bags
-    assert not hasattr(loaded, "scores_")
 
 
 def test_a_far_bag_is_ranked_by_frequency_and_harms_no_other():
@@ -144,14 +129,14 @@ def test_the_inverse_root_inverts(size):
 @pytest.mark.parametrize("width", [1, 50])
 def test_both_ridge_solvers_cope_with_near_duplicates(width):
     rng = np.random.default_rng(0)
-    topics = rng.integers(3, size=members.LANDMARK_BAGS)
+    topics = rng.integers(3, size=heads.LANDMARK_BAGS)
     x, y = np.float32(topics[:, None] + rng.normal(0, 1e-4, (len(topics), width))), np.eye(3, dtype=np.float32)[topics]
     exact = ridge.fit_exact(x, y, 0.5, ridge.STRENGTHS[0])
-    landmarks, strength, _ = exact.head
+    landmarks, strength, _ = exact.model
     many = ridge.Equations(*(1000 * part for part in ridge.Equations.of(x, y, landmarks)))
     for fit in (exact, ridge.fit_from_equations(many, landmarks, strength, x, y)):
         np.testing.assert_allclose(fit.held_out, y, atol=0.02)
-        np.testing.assert_allclose(fit.head.scores(x), y, atol=0.02)
+        np.testing.assert_allclose(fit.model.scores(x), y, atol=0.02)
 
 
 def test_the_chosen_strength_is_the_best_on_the_grid():
@@ -160,4 +145,4 @@ def test_the_chosen_strength_is_the_best_on_the_grid():
     for noise in (0.01, 0.5, 5):
         y = np.float32(np.sin(x) + rng.normal(0, noise, x.shape))
         errors = [np.sum((ridge.fit_exact(x, y, 1.0, each).held_out - y) ** 2) for each in ridge.STRENGTHS]
-        assert ridge.fit_exact(x, y, 1.0).head.strength == ridge.STRENGTHS[np.argmin(errors)]
+        assert ridge.fit_exact(x, y, 1.0).model.strength == ridge.STRENGTHS[np.argmin(errors)]

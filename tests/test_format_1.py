@@ -10,7 +10,7 @@ from conftest import assert_same_bags, tags, write
 
 import daskmiml as dm
 from daskmiml.storage.locks import Lock
-from daskmiml.stream.run import Checkpoint
+from daskmiml.workflows.stream_run import load_checkpoint
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
 
@@ -22,6 +22,26 @@ def test_models_score_as_they_did(name):
     np.testing.assert_allclose(model.decision_function(bags), np.loadtxt(FIXTURES / f"{name}.txt"), atol=2e-3)
     if name == "state":
         assert model.partial_fit(bags.with_labels(None)).n_seen_ == 160
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in (FIXTURES / "estimators").iterdir() if path.is_dir()))
+def test_every_estimator_scores_as_it_did_and_is_saved_anew(name, here):
+    model = dm.load(FIXTURES / "estimators" / name)
+    model.save("again")
+    with np.load(FIXTURES / "estimators" / "expected.npz") as file:
+        expected = dict(file)
+    methods = {"scores": "decision_function", "probabilities": "predict_proba", "instances": "instance_scores"}
+    if isinstance(model, dm.MuPND):
+        methods = {"scores": "decision_function", "novelty": "novelty"}
+    for result, method in methods.items():
+        for each in (model, dm.load("again")):
+            np.testing.assert_allclose(getattr(each, method)(expected["bags"]), expected[f"{name} {result}"], atol=1e-4)
+    if isinstance(model, dm.MuPND):
+        for _ in range(12):
+            model.process(expected["bags"][:5])
+        assert (model.n_seen_, model.label_names_[:3]) == (160, ["0", "1", "new-1"])
+    else:
+        assert model.explain(expected["bags"][0], "a").instances
 
 
 @pytest.mark.parametrize("name", ["export.parquet", "export.arff"])
@@ -44,7 +64,7 @@ def test_a_store_is_appended_to_and_annotated_and_its_labels_come_back(here):
 
 def test_a_stream_resumes_with_the_features_and_the_output_that_it_had(run, here):
     shutil.copytree(FIXTURES / "stream", here, dirs_exist_ok=True)
-    checkpoint = Checkpoint.load("state")
+    checkpoint = load_checkpoint("state")
     checkpoint.outputs = [str(here / "out.csv")]  # where it was written
     checkpoint.save("state", Lock())
     before = pd.read_csv("out.csv")

@@ -5,9 +5,10 @@ from distributed import Client
 from scipy.spatial.distance import cdist
 
 import daskmiml as dm
-from daskmiml.data.corpus import Corpus
+from daskmiml.data.workspace import Workspace
+from daskmiml.estimators import walk_settings as tuning
+from daskmiml.estimators.ranker import fitted
 from daskmiml.graph import neighbors, walk
-from daskmiml.ranking import tuning
 
 
 def unit(x):
@@ -113,7 +114,7 @@ def test_an_unreached_bag_has_zeros_in_p_but_is_ranked_by_frequency():
     bags = [[[0.0]], [[0.1]], [[0.2]], [[500.0]]]
     model = dm.MarkovMIML.paper(scaling="none").fit(bags, [["a", "b"], ["b", "c"], ["b", "c"], None])
     assert not model.scores_[3].any()
-    assert np.argsort(-np.asarray(model.lazy_fitted_scores(np.array([3])))[0]).tolist() == [1, 2, 0]
+    assert np.argsort(-np.asarray(fitted(model).scores(bags[3], np.array([3])))[0]).tolist() == [1, 2, 0]
     assert np.argsort(-model.decision_function([[[-900.0]]])[0]).tolist() == [1, 2, 0]
 
 
@@ -157,5 +158,5 @@ def test_settings_for_a_few_huge_bags_are_chosen_on_thinned_ones(monkeypatch):
     rng, topics = np.random.default_rng(0), np.arange(10) % 2
     bags = dm.Bags.from_list([rng.normal(4 * topic, size=(400, 3)) for topic in topics], np.eye(2)[topics])
     bags = bags.with_labels(bags.labels, np.arange(10) < 6)
-    assert tuning.trial_corpus(Corpus(bags))[0].bags.sizes.tolist() == [64] * 10
+    assert tuning.trial_sample(Workspace(bags), "").workspace.bags.sizes.tolist() == [64] * 10
     np.testing.assert_array_equal(dm.MarkovMIML().fit(bags).scores_.argmax(axis=1), topics)

@@ -60,9 +60,9 @@ def test_no_test_label_reaches_a_fit():
     fold, seen = (np.arange(80), np.arange(80, 120)), []
 
     class Spy(dm.MarkovMIML):
-        def fit_corpus(self, corpus, labels):
+        def fit_in(self, corpus, labels):
             assert corpus.bags.labels.shape[1] == 0
-            seen.append((super().fit_corpus(corpus, labels).scores_, self.calibration_.thresholds))
+            seen.append((super().fit_in(corpus, labels).scores_, self.calibration_.thresholds))
             return self
 
     for test_labels in (truth[80:], 1 - truth[80:]):

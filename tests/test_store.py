@@ -148,9 +148,9 @@ def test_appended_labels_are_matched_by_name_and_numbering_goes_on(tmp_path):
 
 def test_new_labels_leave_the_instances_where_they_are(run, store, tmp_path):
     (tmp_path / "labels.csv").write_text("bag_id,labels\n001é,sky\n")
-    identity = dm.read(store).instances.identity
+    identity = dm.read(store).instance_column.identity
     run("ingest", store, store, "--labels", tmp_path / "labels.csv", "--overwrite")
-    assert (dm.read(store).label_names, dm.read(store).instances.identity) == (["sky"], identity)
+    assert (dm.read(store).label_names, dm.read(store).instance_column.identity) == (["sky"], identity)
 
 
 def test_a_repeated_append_without_ids_is_refused(tmp_path):
@@ -171,7 +171,7 @@ def test_any_range_or_choice_of_rows_is_read(tmp_path, monkeypatch):
     monkeypatch.setattr(arrays, "CHUNK_BYTES", 7 * 16)
     rng = np.random.default_rng(0)
     x = rng.normal(size=(50, 2))
-    stored = dm.Bags.from_list([x]).to_zarr(tmp_path / "store").instances
+    stored = dm.Bags.from_list([x]).to_zarr(tmp_path / "store").instance_column
     for start, stop in np.sort(rng.integers(51, size=(40, 2))).tolist():
         for rows in (slice(start, stop), rng.integers(50, size=start)):
             np.testing.assert_array_equal(stored.read(rows), x[rows])

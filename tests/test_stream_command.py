@@ -10,7 +10,7 @@ from test_stream import FAMILIAR, WITH_TWO_NEW, draw
 
 import daskmiml as dm
 from daskmiml.storage import folders
-from daskmiml.stream import run as running
+from daskmiml.workflows import stream_run as running
 
 
 def write_batch(path, x, first=0, labels=None):
@@ -78,7 +78,8 @@ def test_death_at_each_write_ends_in_the_same_output(run, command, tmp_path, mon
 
 def test_kill_9_frees_the_lock_and_loses_nothing(run, refused, command, tmp_path):
     run(*command("whole"))
-    script = "from daskmiml.stream import run; run.CHECKPOINT_SECONDS = 0; from daskmiml.cli import main; main()"
+    script = "from daskmiml.workflows import stream_run; stream_run.CHECKPOINT_SECONDS = 0\n"
+    script += "from daskmiml.cli import main; main()"
     with subprocess.Popen([sys.executable, "-c", script, *command("killed")], stdout=subprocess.DEVNULL) as job:
         while not (tmp_path / "killed" / "results" / "00000002.parquet").exists():
             assert job.poll() is None

@@ -3,10 +3,10 @@ import pytest
 from distributed import get_task_stream
 from scipy.optimize import LinearConstraint, minimize, minimize_scalar
 
+from daskmiml.discovery.detector import ForestSettings, fit_detector
+from daskmiml.discovery.evidence import difference_chance, shift_weights
+from daskmiml.discovery.features import Smoother
 from daskmiml.kernels import forest, hinge
-from daskmiml.stream.detector import ForestSettings, fit_detector
-from daskmiml.stream.evidence import difference_chance, shift_weights
-from daskmiml.stream.features import Smoother
 
 PENALTIES = hinge.Penalties(1.5, 0.7, 2.0)
 

@@ -1,45 +1,76 @@
 """What the baselines share: scaling, a limit on size, and calibration on a held-out fifth."""
 
 from abc import abstractmethod
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
+from daskmiml.components import component
 from daskmiml.data.bags import Bags
-from daskmiml.data.corpus import Corpus
 from daskmiml.data.labels import Labels
 from daskmiml.data.regroup import block_of_bags
+from daskmiml.data.workspace import SAMPLE_ROWS, Workspace
 from daskmiml.errors import InputError, check_choice
+from daskmiml.estimators.fitted import Fitted
+from daskmiml.estimators.ranker import Ranker
+from daskmiml.features.bag_features import BagFeatures
 from daskmiml.kernels.scaling import SCALINGS, Scaling, fit_scaling
-from daskmiml.ranking.base import Ranker
+from daskmiml.members.member import Member
 from daskmiml.runtime.arrays import Array, Blocked
 from daskmiml.runtime.blocks import cut_whole_bags
 from daskmiml.runtime.tasks import share, task
 from daskmiml.scoring.calibration import calibrate
 from daskmiml.scoring.folds import held_out_parts
 
-MOST_BAGS, MOST_INSTANCES, MOST_VALUES = 12_000, 100_000, 100_000_000  # labelled
+# Of the labelled bags. Their distances or features then take about a gigabyte.
+MOST_BAGS = 12_000
+MOST_INSTANCES = 100_000
+MOST_VALUES = 100_000_000
 BLOCK_INSTANCES = 4096
 
 
-class Fitted(Protocol):
+class Classifier(Protocol):
     def scores(self, x: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """Roughly from 0 to 1."""
+        """Roughly from 0 to 1, for the bags that `offsets` cuts the scaled instances into."""
+
+
+@component("baseline-member")
+@dataclass(frozen=True, eq=False)
+class BaselineMember(Member):
+    scaling: Scaling
+    classifier: Classifier
+    frequencies: np.ndarray
+
+    def score(self, features: BagFeatures) -> Array:
+        bags = features.bags
+        ranges = cut_whole_bags(bags.offsets, BLOCK_INSTANCES)
+        shared = share(self, len(ranges))
+        blocks = [
+            task(BaselineMember.scores, shared, *block_of_bags(bags.instance_column, bags.offsets, rows))
+            for rows in ranges
+        ]
+        return Blocked.over(ranges, blocks, len(self.frequencies))
+
+    def scores(self, x: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        scores = self.classifier.scores(self.scaling.apply(x), offsets).astype(np.float32)
+        below_all = np.minimum(scores.min(axis=1, keepdims=True), 0) - 1
+        return np.where(self.frequencies > 0, scores, below_all)  # a label that no bag has ranks last
 
 
 class Baseline(Ranker):
-    """It learns from the labelled bags alone."""
+    """A ranker that learns from the labelled bags alone, in memory."""
 
-    _stored = ("_scaling", "_fitted")
-    in_memory = True
+    _works_in_memory = True
     scaling: str
 
     @abstractmethod
-    def _fit(self, x: np.ndarray, offsets: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Fitted:
-        """`y` is 0, 1, or NaN for a cell to leave out."""
+    def _fit(self, bags: Bags, rng: np.random.Generator) -> Classifier:
+        """The bags are scaled and in memory. Their unknown cells are to be left out."""
 
-    def check_size(self, bags: Bags, labelled: np.ndarray) -> None:
-        n_bags, n_instances = int(labelled.sum()), int(bags.sizes[labelled].sum())
+    def _check_size(self, bags: Bags, labelled: np.ndarray) -> None:
+        n_bags = int(labelled.sum())
+        n_instances = int(bags.sizes[labelled].sum())
         most = min(MOST_INSTANCES, MOST_VALUES // bags.n_features)
         if n_bags > MOST_BAGS or n_instances > most:
             raise InputError(
@@ -50,32 +81,22 @@ class Baseline(Ranker):
     def _check_parameters(self) -> None:
         check_choice("scaling", self.scaling, SCALINGS)
 
-    def _learn(self, corpus: Corpus, labels: Labels, seed: int) -> None:
-        self.check_size(corpus.bags, labels.labelled)
-        rng, bags = np.random.default_rng(seed), corpus.bags.with_labels(labels)[labels.labelled]
-        x = np.asarray(bags.instances)
-        self._scaling = fit_scaling(self.scaling, x[rng.permutation(len(x))[:8192]])
-        bags = Bags.from_arrays(self._scaling.apply(x), bags.offsets, bags.labels)
+    def _learn(self, workspace: Workspace, labels: Labels, seed: int) -> Fitted:
+        self._check_size(workspace.bags, labels.labelled)
+        rng = np.random.default_rng(seed)
+        labelled = workspace.bags.with_labels(labels)[labels.labelled]
+        x = np.asarray(labelled.instance_column)
+        scaling = fit_scaling(self.scaling, x[rng.permutation(len(x))[:SAMPLE_ROWS]])
+        bags = Bags.from_arrays(scaling.apply(x), labelled.offsets, labelled.labels)
+        frequencies = labels.frequencies()
+        member = BaselineMember(scaling, self._fit(bags, rng), frequencies)
 
-        def fit(part: Bags) -> Fitted:
-            return self._fit(np.asarray(part.instances), part.offsets, np.asarray(part.labels), rng)
-
-        self._fitted, frequencies = fit(bags), labels.frequencies()
-        truth = scores = np.empty((0, len(frequencies)))
+        truth = np.empty((0, len(frequencies)))
+        held_out = truth
         for rows in held_out_parts(bags.labels, len(bags) // 5 + 1, seed)[:1]:
-            held, without = bags[rows], fit(bags[np.delete(np.arange(len(bags)), rows)])
+            held = bags[rows]
+            others = bags[np.delete(np.arange(len(bags)), rows)]
+            without = BaselineMember(Scaling(), self._fit(others, rng), frequencies)
             truth = np.asarray(held.labels)
-            scores = _scores(np.asarray(held.instances), held.offsets, (Scaling(), without, frequencies))
-        self.calibration_ = calibrate(truth, scores, frequencies)
-
-    def _score(self, bags: Bags) -> Array:
-        ranges = cut_whole_bags(bags.offsets, BLOCK_INSTANCES)
-        model = share((self._scaling, self._fitted, self.calibration_.frequencies), len(ranges))
-        blocks = [task(_scores, *block_of_bags(bags.instances, bags.offsets, rows), model) for rows in ranges]
-        return Blocked.over(ranges, blocks, len(self.label_names_))
-
-
-def _scores(x: np.ndarray, offsets: np.ndarray, model: tuple[Scaling, Fitted, Any]) -> np.ndarray:
-    scaling, fitted, frequencies = model
-    scores = fitted.scores(scaling.apply(x), offsets).astype(np.float32)
-    return np.where(frequencies > 0, scores, np.minimum(scores.min(axis=1, keepdims=True), 0) - 1)
+            held_out = without.scores(held.instances, held.offsets)
+        return Fitted(member, calibrate(truth, held_out, frequencies))

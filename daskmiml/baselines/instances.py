@@ -6,32 +6,26 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from daskmiml.baselines.base import Baseline
+from daskmiml.components import component
+from daskmiml.data.bags import Bags
 from daskmiml.errors import check_between, check_count
-from daskmiml.kernels.gaussian import Landmarks
+from daskmiml.features.landmarks import LandmarkMap
 from daskmiml.kernels.hinge import Penalties, fit_weights
 from daskmiml.kernels.offsets import bag_numbers
+from daskmiml.kernels.ridge import Ridge
 
-SHARPNESS = 2.0
-BASE_RIDGE = 0.3
-LARGEST_STEP = 10.0
-
-
-class InstanceMap(NamedTuple):
-    landmarks: Landmarks
-    whitening: np.ndarray
-
-    @classmethod
-    def fit(cls, x: np.ndarray, n_landmarks: int, rng: np.random.Generator) -> "InstanceMap":
-        check_count("n_landmarks", n_landmarks)
-        landmarks = Landmarks.at(x[rng.permutation(len(x))[:n_landmarks]], SHARPNESS)
-        return cls(landmarks, landmarks.whitening())
-
-    def features(self, x: np.ndarray) -> np.ndarray:
-        return np.column_stack([self.landmarks.affinities(x) @ self.whitening, np.ones(len(x), np.float32)])
+SHARPNESS = 2.0  # between the two that AutoMIML's maps use
+BASE_STRENGTH = 0.3  # of the base learner's penalty: weak enough that each round still fits something
+LARGEST_STEP = 10.0  # a round without errors would take an infinite one
+SMALLEST_STEP = 1e-4  # a round that gets less is no better than chance
+# M3MIML has a row for each negative instance, so its solver stops sooner than the stream's.
+MARGIN_TOLERANCE = 0.005
+MARGIN_SWEEPS = 100
 
 
+@component("boosted-votes")
 class Votes(NamedTuple):
-    map: InstanceMap
+    map: LandmarkMap
     weights: np.ndarray  # (rounds, n_features, n_labels)
     steps: np.ndarray
 
@@ -39,19 +33,34 @@ class Votes(NamedTuple):
         features = self.map.features(x)
         votes = sum(step * np.sign(features @ weights) for step, weights in zip(self.steps, self.weights, strict=True))
         # Dividing by the bag's size leaves its ranking as it is, and lets one threshold serve all bags.
-        return (np.add.reduceat(votes, offsets[:-1]) / np.diff(offsets)[:, None] / self.steps.sum() + 1) / 2
+        mean_votes = np.add.reduceat(votes, offsets[:-1]) / np.diff(offsets)[:, None]
+        return (mean_votes / self.steps.sum() + 1) / 2
 
 
+@component("best-instance")
 class BestInstance(NamedTuple):
-    map: InstanceMap
+    map: LandmarkMap
     weights: np.ndarray
 
     def scores(self, x: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        return (np.maximum.reduceat(self.map.features(x) @ self.weights, offsets[:-1]) + 1) / 2
+        margins = np.maximum.reduceat(self.map.features(x) @ self.weights, offsets[:-1])
+        return (margins + 1) / 2
 
 
+@component("mimlboost")
 class MIMLBoost(Baseline):
-    """Boosting over (bag, label) pairs (Zhou and Zhang, 2006). The base learner is weighted ridge regression."""
+    """Boosting over (bag, label) pairs (Zhou and Zhang, 2006). The base learner is weighted ridge regression.
+
+    Parameters
+    ----------
+    n_rounds : int
+        Of boosting, at most.
+    n_landmarks : int
+        The instances whose affinities are the base learner's features.
+    scaling : str
+        One of those of `MarkovMIML`, but not "auto".
+    random_state : int, RandomState or None
+    """
 
     def __init__(
         self, *, n_rounds: int = 25, n_landmarks: int = 400, scaling: str = "cosine", random_state: Any = 0
@@ -61,29 +70,49 @@ class MIMLBoost(Baseline):
         self.scaling = scaling
         self.random_state = random_state
 
-    def _fit(self, x: np.ndarray, offsets: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Votes:
+    def _fit(self, bags: Bags, rng: np.random.Generator) -> Votes:
         check_count("n_rounds", self.n_rounds)
-        fitted, bags, sizes = InstanceMap.fit(x, self.n_landmarks, rng), bag_numbers(offsets), np.diff(offsets)[:, None]
-        features, known = fitted.features(x), ~np.isnan(y)
-        signs, importance = np.where(y == 1, 1, -1)[bags].astype(np.float32), known.astype(float)
-        rounds, steps = list[np.ndarray](), []
+        feature_map = _fit_map(bags, self.n_landmarks, rng)
+        features = feature_map.features(bags.instances)
+        y = np.asarray(bags.labels)
+        is_known = ~np.isnan(y)
+        owners = bag_numbers(bags.offsets)
+        sizes = bags.sizes[:, None]
+        signs = np.where(y == 1, 1, -1)[owners].astype(np.float32)
+
+        importance = is_known.astype(float)  # of each (bag, label) pair
+        rounds: list[np.ndarray] = []
+        steps = []
         for _ in range(self.n_rounds):
-            shares = (importance / importance.mean() / sizes)[bags].astype(np.float32)
-            weights = np.column_stack([_ridge(features, *pair) for pair in zip(signs.T, shares.T, strict=True)])
-            errors = np.add.reduceat(np.sign(features @ weights) != signs, offsets[:-1]) / sizes
-            step, perfect = _best_step(importance, errors), (errors[known] < 0.5).all()
-            if step < 1e-4 and rounds:
+            shares = (importance / importance.mean() / sizes)[owners].astype(np.float32)
+            by_label = [_weighted_ridge(features, signs[:, label], shares[:, label]) for label in range(y.shape[1])]
+            weights = np.column_stack(by_label)
+            errors = np.add.reduceat(np.sign(features @ weights) != signs, bags.offsets[:-1]) / sizes
+            step = _best_step(importance, errors)
+            if step < SMALLEST_STEP and rounds:
                 break
             rounds.append(weights)
             steps.append(step)
-            if perfect:
+            if (errors[is_known] < 0.5).all():  # the majority of every bag is right
                 break
             importance *= np.exp((2 * errors - 1) * step)
-        return Votes(fitted, np.array(rounds), np.array(steps))
+        return Votes(feature_map, np.array(rounds), np.array(steps))
 
 
+@component("m3miml")
 class M3MIML(Baseline):
-    """Maximum margin, with a bag scoring as its best instance (Zhang and Zhou, 2008), solved in the primal."""
+    """Maximum margin, with a bag scoring as its best instance (Zhang and Zhou, 2008), solved in the primal.
+
+    Parameters
+    ----------
+    C : float
+        The cost of an instance inside the margin.
+    n_landmarks : int
+        The instances whose affinities are the features.
+    scaling : str
+        One of those of `MarkovMIML`, but not "auto".
+    random_state : int, RandomState or None
+    """
 
     def __init__(
         self, *, C: float = 1.0, n_landmarks: int = 1000, scaling: str = "cosine", random_state: Any = 0
@@ -93,25 +122,39 @@ class M3MIML(Baseline):
         self.scaling = scaling
         self.random_state = random_state
 
-    def _fit(self, x: np.ndarray, offsets: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> BestInstance:
+    def _fit(self, bags: Bags, rng: np.random.Generator) -> BestInstance:
         check_between("C", self.C, 0, np.inf)
-        fitted = InstanceMap.fit(x, self.n_landmarks, rng)
-        features, bags, weights = fitted.features(x), bag_numbers(offsets), []
-        means = np.add.reduceat(features, offsets[:-1]) / np.diff(offsets).astype(np.float32)[:, None]
-        for positive, negative in zip(y.T == 1, y.T == 0, strict=True):
+        feature_map = _fit_map(bags, self.n_landmarks, rng)
+        features = feature_map.features(bags.instances)
+        owners = bag_numbers(bags.offsets)
+        means = np.add.reduceat(features, bags.offsets[:-1]) / bags.sizes.astype(np.float32)[:, None]
+        cost_of_a_bag = self.C * len(features) / len(bags)  # all weigh alike: C for each instance of a usual one
+        weights = []
+        for column in np.asarray(bags.labels).T:
             # The mean instance of a positive bag must clear the margin, and every instance of a negative one.
-            rows = np.vstack([means[positive], features[negative[bags]]])
-            signs, none = np.where(np.arange(len(rows)) < positive.sum(), 1, -1), np.empty((len(rows), 0))
-            # All bags weigh alike: C for each instance of a bag of the mean size.
-            costs = self.C * len(x) / len(y) / np.r_[np.ones(positive.sum()), np.diff(offsets)[bags][negative[bags]]]
-            weights.append(fit_weights(rows, signs, none, none, Penalties(costs, 1, 0), 0.005, 100))
-        return BestInstance(fitted, np.column_stack(weights))
+            positive_rows = means[column == 1]
+            is_negative = (column == 0)[owners]
+            rows = np.vstack([positive_rows, features[is_negative]])
+            signs = np.where(np.arange(len(rows)) < len(positive_rows), 1, -1)
+            costs = cost_of_a_bag / np.r_[np.ones(len(positive_rows)), bags.sizes[owners][is_negative]]
+            no_other_labels = np.empty((len(rows), 0))
+            penalties = Penalties(costs, 1, 0)
+            weights.append(
+                fit_weights(rows, signs, no_other_labels, no_other_labels, penalties, MARGIN_TOLERANCE, MARGIN_SWEEPS)
+            )
+        return BestInstance(feature_map, np.column_stack(weights))
 
 
-def _ridge(features: np.ndarray, signs: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def _fit_map(bags: Bags, n_landmarks: int, rng: np.random.Generator) -> LandmarkMap:
+    check_count("n_landmarks", n_landmarks)
+    rows = rng.permutation(len(bags.instances))[: 2 * n_landmarks]
+    return LandmarkMap.fit(bags.instances[rows], n_landmarks, SHARPNESS).whitened()
+
+
+def _weighted_ridge(features: np.ndarray, signs: np.ndarray, shares: np.ndarray) -> np.ndarray:
     weighted = features * np.sqrt(shares)[:, None]
-    gram = (weighted.T @ weighted).astype(float) + BASE_RIDGE * np.eye(features.shape[1])
-    return np.linalg.solve(gram, features.T @ (shares * signs)).astype(np.float32)
+    system = (weighted.T @ weighted).astype(float) + BASE_STRENGTH * np.eye(features.shape[1])
+    return Ridge(system).solve(features.T @ (shares * signs)).astype(np.float32)
 
 
 def _best_step(importance: np.ndarray, errors: np.ndarray) -> float:

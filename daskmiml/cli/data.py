@@ -54,7 +54,7 @@ def info(data: str, as_json: bool, reading: dict[str, Any]) -> None:
     facts = {
         "bags": len(bags),
         "labelled": int(bags.labelled.sum()),
-        "instances": len(bags.instances),
+        "instances": len(bags.instance_column),
         "features": bags.n_features,
         "labels": len(counts),
     }

@@ -20,8 +20,8 @@ KNOWN_DIGITS, TRAINING_IMAGES = 8, 800
 @options.overwrite("report")
 def demo(workers: int, report: str | None, overwrite: bool) -> None:
     """Rank bags of handwritten digits on a local cluster, then discover new digits in a stream."""
-    from daskmiml.evaluation.page import check_report, write_report
     from daskmiml.runtime.cluster import local_cluster
+    from daskmiml.workflows.page import check_report, write_report
 
     if report:
         check_report(report, overwrite=overwrite)
@@ -37,8 +37,8 @@ def _rank_digits(folder: str, with_report: bool) -> list[Any]:
     import numpy as np
 
     from daskmiml.data.digits import digit_bags
-    from daskmiml.evaluation.page import Section
     from daskmiml.scoring.tallies import TITLES, tally_block
+    from daskmiml.workflows.page import Section
 
     truth = digit_bags()
     hidden = np.flatnonzero(np.arange(len(truth)) % 4)
@@ -49,14 +49,14 @@ def _rank_digits(folder: str, with_report: bool) -> list[Any]:
     model = dm.AutoMIML().fit(bags)
     say(f"AutoMIML chose {model.summary()}.\n")
     scores, labels = model.scores_[hidden], truth.labels[hidden]
-    predicted = model.calibration_.predict(scores)
+    predicted = fitted(model).calibration.predict(scores)
     header, rows = ["unlabelled bag", "holds", "predicted", "ranking"], []
     for place, bag in enumerate(truth.ids[hidden[:SHOWN_BAGS]]):
         digits = np.flatnonzero(labels[place]), np.flatnonzero(predicted[place]), np.argsort(-scores[place])
         rows.append([bag, *(" ".join(map(str, part)) for part in digits)])
     print_table([header, *rows])
     say(f"\nOver all {len(hidden)} unlabelled bags:")
-    tally, *_ = tally_block(truth.labels.take(hidden), scores, model.calibration_)
+    tally, *_ = tally_block(truth.labels.take(hidden), scores, fitted(model).calibration)
     metrics = [[TITLES[name], f"{value:.3f}"] for name, value in tally.metrics().items()]
     print_table(metrics)
     if not with_report:
@@ -72,7 +72,7 @@ def _discover_digits(with_report: bool) -> list[Any]:
     import numpy as np
 
     from daskmiml.data.digits import digit_images
-    from daskmiml.evaluation.stream_report import stream_sections
+    from daskmiml.workflows.stream_report import stream_sections
 
     images = digit_images()
     digits = np.asarray(images.labels).argmax(axis=1)
@@ -97,6 +97,6 @@ def _discover_digits(with_report: bool) -> list[Any]:
 
 
 def _images(bags: Any) -> list[Any]:
-    from daskmiml.evaluation.page import image
+    from daskmiml.workflows.page import image
 
     return [image(pixels.reshape(8, 8), "a handwritten digit") for pixels in bags.instances]

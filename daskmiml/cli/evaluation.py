@@ -37,9 +37,9 @@ def evaluate(
     report: str | None, overwrite: bool, reading: dict[str, Any],
 ) -> None:  # fmt: skip
     """Cross-validate on the labelled bags of DATA."""
-    from daskmiml.evaluation.comparison_report import comparison_sections
-    from daskmiml.evaluation.page import check_report, write_report
     from daskmiml.scoring.tallies import TITLES
+    from daskmiml.workflows.comparison_report import comparison_sections
+    from daskmiml.workflows.page import check_report, write_report
 
     if report:
         check_report(report, overwrite=overwrite)

@@ -13,9 +13,8 @@ from daskmiml.errors import InputError, counted
 
 if TYPE_CHECKING:
     from daskmiml.data.bags import Bags
-    from daskmiml.ranking.base import Ranker
-    from daskmiml.ranking.listing import Listing
-    from daskmiml.runtime.arrays import Array
+    from daskmiml.estimators.ranker import Ranker
+    from daskmiml.workflows.listing import Listing
 
 METHODS: dict[str, Callable[..., "Ranker"]] = {
     "automiml": lambda seed, **_: dm.AutoMIML(random_state=seed),
@@ -71,7 +70,7 @@ def rank(
     if len(rows) == 0:
         raise InputError(f"every bag in {data} is labelled, so there is none to rank; `evaluate` measures a model")
     model = _fit(bags, method, seed, search)
-    _list(model, bags[rows], model.lazy_fitted_scores(rows), lambda: f"{bags.digest()} {model!r}", ranking)
+    _list(model, bags[rows], rows, lambda: f"{bags.digest()} {model!r}", ranking)
     if save_model:
         _save(model, save_model, overwrite)
 
@@ -109,15 +108,15 @@ def predict(model: str, data: str, listing: dict[str, Any], overwrite: bool, rea
 
     ranking = _checked_listing(listing, overwrite)
     loaded = dm.load(model)
-    if not hasattr(loaded, "lazy_scores"):
+    if not hasattr(loaded, "predict_proba"):
         raise InputError(f"{model} is a stream model; `daskmiml stream` runs those")
     bags = options.read_data(data, reading, model=loaded)
-    _list(loaded, bags, loaded.lazy_scores(bags), lambda: f"{bags.digest()} {read_record(locate(model))}", ranking)
+    _list(loaded, bags, None, lambda: f"{bags.digest()} {read_record(locate(model))}", ranking)
 
 
 def _checked_listing(given: dict[str, Any], overwrite: bool) -> "Listing":
     from daskmiml.formats.output import ranking_output
-    from daskmiml.ranking.listing import Listing
+    from daskmiml.workflows.listing import Listing
 
     output = ranking_output(given["out"], overwrite=overwrite)
     output.check()
@@ -131,19 +130,21 @@ def _check_model_folder(path: str, overwrite: bool) -> None:
 
 
 def _fit(bags: "Bags", method: str, seed: int, search: dict[str, Any]) -> "Ranker":
-    from daskmiml.data.corpus import Corpus
+    from daskmiml.data.workspace import Workspace
+    from daskmiml.estimators.ranker import fit_in
 
     # The model ends with the command, so it needs no copy of the bags or of its scratch files.
-    model = METHODS[method](seed, **search).fit_corpus(Corpus(bags), bags.labels)
+    model = METHODS[method](seed, **search)
+    fit_in(model, Workspace(bags), bags.labels)
     say(f"Fitted on {bags.summary()}")
     say(f"Chose {model.summary()}")
     return model
 
 
-def _list(model: "Ranker", bags: "Bags", scores: "Array", job: Callable[[], str], listing: "Listing") -> None:
-    from daskmiml.ranking.listing import write_ranking
+def _list(model: "Ranker", bags: "Bags", fitted_rows: Any, job: Callable[[], str], listing: "Listing") -> None:
+    from daskmiml.workflows.listing import write_ranking
 
-    write_ranking(model, bags, scores, listing, job)
+    write_ranking(model, bags, fitted_rows, listing, job)
     say(f"Ranked the labels of {counted(len(bags), 'bag')} into {listing.out.path}")
 
 

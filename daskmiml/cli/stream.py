@@ -10,7 +10,7 @@ from daskmiml.cli.console import print_json, print_table, say
 from daskmiml.errors import counted, some
 
 if TYPE_CHECKING:
-    from daskmiml.stream.model import BatchResult, MuPND
+    from daskmiml.estimators.mupnd import BatchResult, MuPND
 
 
 @click.command()
@@ -35,8 +35,8 @@ def stream(
 
     INPUT is a file, a store or a folder of batch files. Run the command again to take only what is new.
     """
-    from daskmiml.evaluation.page import report_output
-    from daskmiml.stream.run import Report, Run
+    from daskmiml.workflows.page import report_output
+    from daskmiml.workflows.stream_run import Report, Run
 
     page = Report(report_output(report, overwrite=overwrite), _render_report) if report else None
     make = dm.MuPND if preset == "default" else getattr(dm.MuPND, preset)
@@ -60,8 +60,8 @@ def stream(
 
 
 def _render_report(model: "MuPND", tables: Any) -> bytes:
-    from daskmiml.evaluation.page import render
-    from daskmiml.evaluation.stream_report import stream_novelty, stream_sections
+    from daskmiml.workflows.page import render
+    from daskmiml.workflows.stream_report import stream_novelty, stream_sections
 
     sections = stream_sections(*stream_novelty(tables), model.discoveries_)
     return render(f"A stream of {counted(model.n_seen_, 'bag')}", sections)
@@ -90,7 +90,7 @@ def labels(
     as_json: bool,
 ) -> None:  # fmt: skip
     """List, rename, merge, reject and export the labels that a stream has discovered."""
-    from daskmiml.stream.run import Checkpoint, editing
+    from daskmiml.workflows.stream_run import editing, load_checkpoint
 
     if training and not export:
         raise click.UsageError("--training needs --export")
@@ -102,7 +102,7 @@ def labels(
                 model.merge(*pair)
             for label in reject:
                 model.reject(label)
-    model = Checkpoint.load(state).model
+    model = load_checkpoint(state).model
     count = export and model.export_labels(export, dm.read(training) if training else None, overwrite=overwrite)
     if as_json:
         print_json({name: found._asdict() for name, found in model.discoveries_.items()})

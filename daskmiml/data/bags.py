@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-import daskmiml
+from daskmiml import hooks
+from daskmiml.components import component
+from daskmiml.data import store
 from daskmiml.data.features import folded
 from daskmiml.data.instances import as_instances, first_unusable
 from daskmiml.data.label_index import in_order_of
@@ -16,10 +18,13 @@ from daskmiml.data.labels import Empty, Labels, as_labels, names_its_labels, uni
 from daskmiml.errors import InputError, counted
 from daskmiml.kernels.offsets import offsets_of, places_in_bags
 from daskmiml.runtime.arrays import TEXT, Array, Numbers, Spans, picked_rows, subset
+from daskmiml.runtime.results import as_result
 from daskmiml.storage.digests import array_digest, digest
+from daskmiml.storage.folders import writing
 from daskmiml.storage.paths import PathLike, is_path
 
 
+@component("bags", large_fields=("instance_column", "id_column", "instance_id_column"))
 @dataclass(frozen=True, eq=False, repr=False)
 class Bags:
     """A corpus of bags: bag i is `instances[offsets[i]:offsets[i + 1]]`.
@@ -33,13 +38,13 @@ class Bags:
     ['b']
     """
 
-    instances: Array
+    instance_column: Array
     offsets: np.ndarray
     labels: Labels
     id_column: Array  # `ids` and `instance_ids` without reading them whole
     instance_id_column: Array
     feature_names: list[str] | None = None
-    carried: dict[str, Array] = field(default_factory=dict)  # text beside each instance, for explanations
+    carried_columns: dict[str, Array] = field(default_factory=dict)  # text beside each instance, for explanations
     notes: list[str] = field(default_factory=list)  # what the reader assumed or left out
     schema: dict[str, list[str]] = field(default_factory=dict)  # for each role, the source's columns that had it
 
@@ -108,6 +113,16 @@ class Bags:
         return cls.from_arrays(joined, np.cumsum([0, *(array.shape[0] for array in arrays)]), labels, **options)
 
     @cached_property
+    def instances(self) -> Any:
+        """(n_instances, n_features): a NumPy array, or a Dask array if they are over 256 MB and not in memory."""
+        return as_result(self.instance_column)
+
+    @cached_property
+    def carried(self) -> dict[str, np.ndarray]:
+        """For each carried column, every instance's text."""
+        return {name: np.asarray(column) for name, column in self.carried_columns.items()}
+
+    @cached_property
     def ids(self) -> np.ndarray:
         """The bags' ids as text; by default their numbers in the source."""
         return np.asarray(self.id_column).astype(TEXT, copy=False)
@@ -131,7 +146,7 @@ class Bags:
 
     @property
     def n_features(self) -> int:
-        return self.instances.shape[1]
+        return self.instance_column.shape[1]
 
     @property
     def shape(self) -> tuple[int]:
@@ -162,10 +177,10 @@ class Bags:
     def _with_members(self, members: np.ndarray | Spans, offsets: np.ndarray) -> "Bags":
         return replace(
             self,
-            instances=subset(self.instances, members),
+            instance_column=subset(self.instance_column, members),
             offsets=offsets,
             instance_id_column=subset(self.instance_id_column, members),
-            carried={name: subset(column, members) for name, column in self.carried.items()},
+            carried_columns={name: subset(column, members) for name, column in self.carried_columns.items()},
         )
 
     def __iter__(self) -> Iterator["Bags"]:
@@ -175,13 +190,13 @@ class Bags:
         return f"<{self.summary()}>"
 
     def summary(self) -> str:
-        instances, features = map(counted, self.instances.shape, ("instance", "feature"))
+        instances, features = map(counted, self.instance_column.shape, ("instance", "feature"))
         bags, labels = map(counted, self.labels.shape, ("bag", "label"))
         return f"{bags} ({self.labelled.sum():,} labelled), {instances}, {features} and {labels}"
 
     def digest(self) -> str:
         """Changes whenever the instances, their bags, the features' names or the labels do."""
-        return digest(array_digest(self.instances), self.feature_names, self.offsets, self.labels.digest())
+        return digest(array_digest(self.instance_column), self.feature_names, self.offsets, self.labels.digest())
 
     def with_labels(
         self, labels: Any, labelled: Any = None, label_names: Sequence[str] | None = None, *, empty: Empty = None
@@ -194,7 +209,7 @@ class Bags:
         if is_path(labels) or _has_id_column(labels):
             if labelled is not None or label_names is not None:
                 raise InputError("a label file says itself which bags and labels it has; give neither of those")
-            return daskmiml.read(self, labels=labels, empty=empty)  # the one call to a higher layer
+            return hooks.read(self, labels=labels, empty=empty)
         same_width = getattr(labels, "shape", ())[1:] == self.labels.shape[1:]
         if label_names is None and same_width and not names_its_labels(labels):
             label_names = self.label_names
@@ -203,9 +218,13 @@ class Bags:
 
     def to_zarr(self, path: PathLike, *, overwrite: bool = False) -> "Bags":
         """Write a store, and return it opened. `overwrite` replaces a store, and never anything else."""
-        from daskmiml.data.store import write_store
+        with writing(path, store.KIND, overwrite=overwrite) as writer:
+            store.put_bags(writer, self, "ingest")
+        return open_store(path)
 
-        return write_store(self, path, overwrite=overwrite)
+
+def open_store(path: PathLike) -> Bags:
+    return Bags(**store.read_contents(path))
 
 
 def as_bags(x: Any) -> Bags:

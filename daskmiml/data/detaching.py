@@ -31,13 +31,25 @@ COPIED_SHARE = 0.25  # of the free memory, which leaves the fit the rest
 def detached(bags: Bags) -> Bags:
     return replace(
         bags,
-        instances=_detached_instances(bags.instances),
+        instance_column=_detached_instances(bags.instance_column),
         offsets=bags.offsets.copy(),
         labels=deepcopy(bags.labels),
         id_column=_copy_if_in_memory(bags.id_column),
         instance_id_column=_copy_if_in_memory(bags.instance_id_column),
         feature_names=deepcopy(bags.feature_names),
     )
+
+
+def have_the_same_instances(first: Bags, second: Bags) -> bool:
+    """For bags that are detached. False too where only reading them whole could tell."""
+    if not np.array_equal(first.offsets, second.offsets):
+        return False
+    match first.instance_column, second.instance_column:
+        case np.ndarray() as one, np.ndarray() as other:
+            return one.dtype == other.dtype and np.array_equal(one, other)
+        case StoredArray() as one, StoredArray() as other:
+            return one.location == other.location and one.describe() == other.describe()
+    return first.instance_column is second.instance_column
 
 
 class Watched(LazyArray):

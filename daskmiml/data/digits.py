@@ -8,8 +8,8 @@ from daskmiml.data.bags import Bags
 def digit_images() -> Bags:
     """The images in random order as bags of one, with their numbers in the data set as ids."""
     bags = digit_bags()
-    n, digits = len(bags.instances), _load()[1][bags.instance_ids]
-    return Bags.from_arrays(bags.instances, np.arange(n + 1), np.eye(10)[digits], ids=bags.instance_ids)
+    n, digits = len(bags.instance_column), _load()[1][bags.instance_ids]
+    return Bags.from_arrays(bags.instance_column, np.arange(n + 1), np.eye(10)[digits], ids=bags.instance_ids)
 
 
 def digit_bags(random_state: int = 0) -> Bags:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import scipy.sparse as sp
 
+from daskmiml.components import component
 from daskmiml.data.label_cells import is_missing, parse_cell
 from daskmiml.errors import InputError
 from daskmiml.runtime.arrays import index_by_rows
@@ -18,6 +19,7 @@ Empty = Literal["unlabelled", "negative"] | None
 DENSE_CELLS = 4_000_000  # of a dense label matrix, converted at a time
 
 
+@component("labels")
 @dataclass(frozen=True, eq=False, repr=False)
 class Labels:
     """A (n_bags, n_labels) matrix. Indexing and `np.asarray` give 0 and 1, and NaN where unknown."""

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskmiml.data import history
-from daskmiml.data.bags import Bags
+from daskmiml.data.bags import Bags, open_store
 from daskmiml.data.history import Revision
 from daskmiml.data.label_merging import changed_rows, corrected, named_like, restored
 from daskmiml.data.labels import Labels
-from daskmiml.data.store import KIND, open_store, put_bags
+from daskmiml.data.store import KIND, put_bags
 from daskmiml.errors import InputError, StoreError, some
 from daskmiml.formats.label_files import LabelFile, relabelled
 from daskmiml.formats.options import ReadOptions, Request, refuse_unused

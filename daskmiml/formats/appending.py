@@ -24,28 +24,30 @@ def check_appendable(writer: Writer) -> None:
 
 def append_bags(writer: Writer, old: Bags, new: Bags) -> None:
     """Bags and instances that have no ids of their own carry on the store's numbering."""
-    added = match_features(new.instances, new.feature_names, old.n_features, old.feature_names)
-    if set(new.carried) != set(old.carried):
-        raise InputError(
-            f"the store carries the columns {some(old.carried) or 'none'}, but the input {some(new.carried) or 'none'}"
-        )
-    if old.instances.dtype == np.float32 and added.dtype != np.float32 and _fits_float32(added):
+    added = match_features(new.instance_column, new.feature_names, old.n_features, old.feature_names)
+    if set(new.carried_columns) != set(old.carried_columns):
+        stored = some(old.carried_columns) or "none"
+        raise InputError(f"the store carries the columns {stored}, but the input {some(new.carried_columns) or 'none'}")
+    if old.instance_column.dtype == np.float32 and added.dtype != np.float32 and _fits_float32(added):
         added = Mapped(added, np.asarray, np.float32)
     if isinstance(new.id_column, Numbers) and _ends_with(old, new.offsets, added):
         raise InputError("the store already ends with these very bags; if they are new ones, give them ids")
     _check_ids_are_new(old, new)
-    instances = writer.joined("instances", old.instances, added)
+    instances = writer.joined("instances", old.instance_column, added)
     notes = old.notes + new.notes
-    if instances.dtype != old.instances.dtype:
-        notes.append(WIDENED.format(old.instances.dtype, instances.dtype))
+    if instances.dtype != old.instance_column.dtype:
+        notes.append(WIDENED.format(old.instance_column.dtype, instances.dtype))
     grown = Bags(
-        instances=instances,
+        instance_column=instances,
         offsets=np.r_[old.offsets, old.offsets[-1] + new.offsets[1:]],
         labels=stacked(old.labels, named_like(new.labels, old.label_names)),
         id_column=_joined_ids(writer, "ids", old.id_column, new.id_column),
         instance_id_column=_joined_ids(writer, "instance_ids", old.instance_id_column, new.instance_id_column),
         feature_names=old.feature_names,
-        carried={name: writer.joined(f"column-{name}", old.carried[name], new.carried[name]) for name in old.carried},
+        carried_columns={
+            name: writer.joined(f"column-{name}", old.carried_columns[name], new.carried_columns[name])
+            for name in old.carried_columns
+        },
         notes=list(dict.fromkeys(notes)),
         schema=_merged_schema(old, new),
     )
@@ -70,7 +72,7 @@ def _ends_with(old: Bags, offsets: np.ndarray, instances: Array) -> bool:
     tail = old[-(len(offsets) - 1) :]
     if not np.array_equal(tail.offsets, offsets):
         return False
-    return all(np.array_equal(tail.instances[rows], instances[rows]) for rows in natural_blocks(instances))
+    return all(np.array_equal(tail.instance_column[rows], instances[rows]) for rows in natural_blocks(instances))
 
 
 def _check_ids_are_new(old: Bags, new: Bags) -> None:

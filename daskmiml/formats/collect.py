@@ -111,13 +111,13 @@ class Collector:
         notes = list(self.schema.notes)
         labels = self._labels.finish(ids, self._unit, notes)
         return Bags(
-            instances=arrays.pop("instances"),
+            instance_column=arrays.pop("instances"),
             offsets=np.r_[0, np.cumsum(np.bincount(bags, sizes))].astype(np.int64),
             labels=labels,
             id_column=ids,
             instance_id_column=arrays.pop("instance_ids", Numbers(self._n_instances)),
             feature_names=self.feature_names and unique_names(self.feature_names, self._width, "feature"),
-            carried={name.removeprefix("column-"): array for name, array in arrays.items()},
+            carried_columns={name.removeprefix("column-"): array for name, array in arrays.items()},
             notes=notes,
             schema=self.schema.roles(),
         )

@@ -146,7 +146,7 @@ def _header_place(rows: list[Row], width: int) -> int | None:
     fitting = list(islice((at for at, row in enumerate(rows) if fills_the_width(row) or names_roles(row)), 4))
     if not fitting:
         return None
-    # A title such as "Corpus, March" may fit a narrow table. Only a plainer header just below it shows that.
+    # A title such as "Workspace, March" may fit a narrow table. Only a plainer header just below it shows that.
     first = rows[fitting[0]]
     for at in fitting[1:] if not names_roles(first) else ():
         cells = [folded(cell) for cell in rows[at].cells]

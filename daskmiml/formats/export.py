@@ -65,12 +65,12 @@ def _is_export(file: IO[bytes]) -> bool:
 
 
 def _parts(bags: Bags) -> Iterator[Bags]:
-    size = PART_BYTES // (row_bytes(bags.instances) + 4 * len(bags.label_names)) + 1
+    size = PART_BYTES // (row_bytes(bags.instance_column) + 4 * len(bags.label_names)) + 1
     return (bags[rows] for rows in cut_whole_bags(bags.offsets, size))
 
 
 def _table(part: Bags, columns: Declared) -> pa.Table:
-    x = np.asarray(part.instances)
+    x = np.asarray(part.instance_column)
     x = x.astype(np.result_type(x.dtype, np.float32), copy=False)
     owners = bag_numbers(part.offsets)
     cells = {
@@ -82,7 +82,7 @@ def _table(part: Bags, columns: Declared) -> pa.Table:
     for column, marks in zip(columns.label_columns or (), mark_columns(part.labels), strict=True):
         cells[column] = marks.take(owners)
     for column, name in columns.carried.items():
-        cells[column] = pa.array(np.asarray(part.carried[name]).tolist(), pa.string())
+        cells[column] = pa.array(np.asarray(part.carried_columns[name]).tolist(), pa.string())
     if part.feature_names is None:
         features = [pa.FixedSizeListArray.from_arrays(pa.array(x.ravel()), x.shape[1])]
     else:
@@ -120,10 +120,10 @@ def _arff_header(bags: Bags, columns: Declared) -> Iterator[str]:
 
 def _arff_rows(part: Bags, columns: Declared) -> Iterator[str]:
     beside = [part.instance_ids] if columns.instance_id is not None else []
-    others = [np.asarray(column).tolist() for column in [*beside, *part.carried.values()]]
+    others = [np.asarray(column).tolist() for column in [*beside, *part.carried_columns.values()]]
     instances = [
         ",".join([*map(repr, numbers), *(quote(cell) if isinstance(cell, str) else str(cell) for cell in cells)])
-        for numbers, *cells in zip(np.asarray(part.instances, float).tolist(), *others, strict=True)
+        for numbers, *cells in zip(np.asarray(part.instance_column, float).tolist(), *others, strict=True)
     ]
     marks = np.asarray(part.labels)
     if columns.labelled is not None:

@@ -34,7 +34,7 @@ def layout_of(
         instance_id=column("instance_id"),
         features={column(name): name for name in bags.feature_names or [VECTOR]},
         label_columns={column(label_prefix + name): name for name in bags.label_names},
-        carried={column(carried_prefix + name): name for name in bags.carried},
+        carried={column(carried_prefix + name): name for name in bags.carried_columns},
         labelled=column(LABELLED) if needs_flags else None,
         listed=bags.labels.listed,
         zeros_are_meant=True,

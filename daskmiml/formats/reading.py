@@ -5,8 +5,8 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
-from daskmiml.data.bags import Bags
-from daskmiml.data.store import KIND, open_store, put_bags
+from daskmiml.data.bags import Bags, open_store
+from daskmiml.data.store import KIND, put_bags
 from daskmiml.formats import sources
 from daskmiml.formats.appending import append_bags, check_appendable
 from daskmiml.formats.faults import naming

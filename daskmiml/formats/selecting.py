@@ -25,24 +25,26 @@ def selected(bags: Bags, request: Request) -> Bags:
     schema = _schema(bags, layout, request)
     if bags.feature_names is not None and schema.feature_names != bags.feature_names:
         places = _places(list(schema.features.values()), bags.feature_names)
-        bags = replace(bags, instances=picked_features(bags.instances, places), feature_names=schema.feature_names)
+        bags = replace(
+            bags, instance_column=picked_features(bags.instance_column, places), feature_names=schema.feature_names
+        )
     if options.labels is None:
         labels = bags.labels.take_columns(_places(list(schema.label_columns.values()), bags.label_names))
         if labels.names != bags.label_names:  # the bags may have the others, and none of these may be known
             labels = replace(labels, listed=False).hiding(np.diff(labels.unknown.indptr) == len(labels.names))
         bags = replace(bags, labels=labels)
-    carried = {name: bags.carried[name] for name in schema.carried.values()}
+    carried = {name: bags.carried_columns[name] for name in schema.carried.values()}
     ids = {role: columns for role, columns in bags.schema.items() if role in ("bag", "instance id")}
     roles = ids | schema.roles()
     if left_out := bags.schema.get("left out", []) + roles.get("left out", []):
         roles["left out"] = left_out
-    return replace(bags, carried=carried, schema=roles)
+    return replace(bags, carried_columns=carried, schema=roles)
 
 
 def columns_of(bags: Bags) -> list[str]:
     """Every name by which an option could mean a part of the source."""
     in_the_source = [name for columns in bags.schema.values() for name in columns]
-    return [*in_the_source, *(bags.feature_names or ()), *bags.label_names, *bags.carried]
+    return [*in_the_source, *(bags.feature_names or ()), *bags.label_names, *bags.carried_columns]
 
 
 def _schema(bags: Bags, layout: Declared, request: Request) -> Schema:

@@ -5,8 +5,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-from daskmiml.data.bags import Bags, as_bags
-from daskmiml.data.store import open_store
+from daskmiml.data.bags import Bags, as_bags, open_store
 from daskmiml.errors import InputError
 from daskmiml.formats import arff, bag_files, frames, libsvm, matlab, npz, tables
 from daskmiml.formats.faults import naming

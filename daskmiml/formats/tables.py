@@ -26,7 +26,7 @@ PARQUET = (".parquet", ".pq")
 JSON_LINES = (".jsonl", ".ndjson")
 WORKBOOKS = (".xlsx", ".xlsm")
 # For each ending, the options that say how its bytes become cells.
-OPTIONS = {
+OPTIONS: dict[str, set[str]] = {
     **{ending: {"header", "delimiter", "decimal", "encoding"} for ending in DELIMITED},
     **{ending: set() for ending in PARQUET},
     **{ending: {"encoding"} for ending in JSON_LINES},

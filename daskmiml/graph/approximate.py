@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from dask.delayed import Delayed
 
+from daskmiml.components import component
 from daskmiml.errors import StoreError
 from daskmiml.graph.exact import STAGE
 from daskmiml.graph.planning import SearchPlan, plan_search
@@ -29,6 +30,7 @@ LAYOUT_CHUNK_BYTES, WINDOW_BYTES = 1_000_000, 4_000_000
 GROUP_ROWS = 2048  # instances whose results are regrouped together
 
 
+@component("cell-index", large_fields=("layout",))
 class Index(NamedTuple):
     layout: Array  # by cell: a scaled instance, its sketch if that is narrower, and the bits of its index and group
     cell_starts: np.ndarray
@@ -64,7 +66,7 @@ def search_approximate(space: Space, k: int, recall: float, stages: Stages) -> t
     """The keys, the index, and the recall measured on a sample."""
     home = stages("layout", True)
     make_plan = partial(plan_search, space, k, recall)
-    plan = home.remember("plan", make_plan, SearchPlan, Sketcher) if home else make_plan()
+    plan = home.remember("plan", make_plan) if home else make_plan()
     index = Index(*_lay_out(space, plan, home, stages), plan.sketcher, plan.centres, plan.n_probes)
     while True:
         keys = _search_own(index, k, stages(f"neighbors-{index.n_probes}", True))

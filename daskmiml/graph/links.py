@@ -7,9 +7,10 @@ import numpy as np
 import scipy.sparse as sp
 from dask.delayed import Delayed
 
+from daskmiml.components import component
 from daskmiml.data.bags import Bags
-from daskmiml.data.corpus import Corpus, identity
 from daskmiml.data.regroup import merge_by_bag, offsets_within
+from daskmiml.data.workspace import Workspace, identity
 from daskmiml.graph.approximate import Index
 from daskmiml.graph.exact import search_from
 from daskmiml.graph.neighbors import Neighbors, Search, find_neighbors, with_self
@@ -26,6 +27,7 @@ PRUNED_BAGS, MOST_LINKS = 50_000, 160  # from this many bags on, the rows of a b
 STAGE = "Linking bags"
 
 
+@component("graph-settings")
 class GraphSettings(NamedTuple):
     scaling: str
     n_neighbors: int | None
@@ -39,6 +41,7 @@ class GraphSettings(NamedTuple):
         return self.n_neighbors or (3 * REACH_RANK if self.sigma is None else 0)
 
 
+@component("linker")
 @dataclass(frozen=True, eq=False)
 class Linker:
     """All that is needed to link a bag to the fitted ones."""
@@ -95,19 +98,19 @@ class Graph(NamedTuple):
     n_links: int
 
 
-def build_graph(corpus: Corpus, settings: GraphSettings) -> Graph:
-    space, k = corpus.once(Space.of, settings.scaling, settings.balanced), settings.searched()
+def build_graph(workspace: Workspace, settings: GraphSettings) -> Graph:
+    space, k = workspace.remembered(Space.of, settings.scaling, settings.balanced), settings.searched()
     search = settings.scaling, settings.balanced, k if settings.balanced else k - 1, settings.search
-    keys, index, recall = corpus.once(find_neighbors, *search) if k else (None, None, 1.0)
+    keys, index, recall = workspace.remembered(find_neighbors, *search) if k else (None, None, 1.0)
     if settings.sigma is None:
-        affinity = Gaussian.local(settings.sharpness, corpus.once(_usual_reach, *search))
+        affinity = Gaussian.local(settings.sharpness, workspace.remembered(_usual_reach, *search))
     else:
         affinity = Gaussian.fixed(settings.sigma)
-    favoured = corpus.labelled if settings.balanced and len(corpus.bags) >= PRUNED_BAGS else None
+    favoured = workspace.labelled if settings.balanced and len(workspace.bags) >= PRUNED_BAGS else None
     linker = Linker(space, index, recall, settings, affinity, favoured, np.zeros(0))
-    blocks = _all_rows(corpus, linker, keys)
+    blocks = _all_rows(workspace, linker, keys)
 
-    sums, n_links = np.zeros(len(corpus.bags)), 0
+    sums, n_links = np.zeros(len(workspace.bags)), 0
     for part, count in compute_in_order((task(_column_sums, links) for links in blocks), len(blocks), STAGE):
         sums, n_links = sums + part, n_links + count
     if settings.balanced:
@@ -115,12 +118,12 @@ def build_graph(corpus: Corpus, settings: GraphSettings) -> Graph:
     return Graph(replace(linker, weights=(1 / np.maximum(sums, 1e-30)).astype(np.float32)), blocks, n_links)
 
 
-def _all_rows(corpus: Corpus, linker: Linker, keys: LazyArray | None) -> list[Delayed]:
-    space, k, n_bags = linker.space, linker.settings.n_neighbors, len(corpus.bags)
+def _all_rows(workspace: Workspace, linker: Linker, keys: LazyArray | None) -> list[Delayed]:
+    space, k, n_bags = linker.space, linker.settings.n_neighbors, len(workspace.bags)
     offsets, shared = space.offsets, share(space.offsets, 2)
     row_bytes = 16 * k if k else 8 * space.width + 24 * n_bags * n_bags // len(space)
     n_bytes = 8 * (min(k * len(space), n_bags**2) if k else n_bags**2)
-    if not corpus.scratch.wants(n_bytes):
+    if not workspace.scratch.wants(n_bytes):
         rows = natural_blocks(keys) if k and keys is not None else cut(len(space), row_bytes, per_thread=2)
         return keep(linker.rows_of_w(space, keys, rows, offsets, shared)[1], STAGE)
 
@@ -134,14 +137,14 @@ def _all_rows(corpus: Corpus, linker: Linker, keys: LazyArray | None) -> list[De
         return task(_stacked, linker.rows_of_w(space, keys, rows, own, shared)[1])
 
     if not k:
-        corpus.scratch.require(n_bytes)
-    stage = corpus.scratch.stage("links", corpus.once(identity), linker.settings, linker.favoured)
+        workspace.scratch.require(n_bytes)
+    stage = workspace.scratch.stage("links", workspace.remembered(identity), linker.settings, linker.favoured)
     return stage.run(n_bags, cut_into_bags, make, STAGE)[1]
 
 
-def _usual_reach(corpus: Corpus, *search: object) -> float:
+def _usual_reach(workspace: Workspace, *search: object) -> float:
     """From runs of instances spread over the corpus."""
-    found: Neighbors = corpus.once(find_neighbors, *search)
+    found: Neighbors = workspace.remembered(find_neighbors, *search)
     n = len(found.keys)
     blocks = natural_blocks(found.keys)
     if n > REACH_SAMPLE:

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskmiml.components import component
 from daskmiml.data.bags import as_bags
-from daskmiml.data.corpus import Corpus, identity
+from daskmiml.data.workspace import Workspace, identity
 from daskmiml.errors import InputError, check_between, check_choice, check_count
 from daskmiml.graph.approximate import Index, disk_needed, search_approximate
 from daskmiml.graph.exact import fits_in_memory, search_exact
@@ -20,6 +21,7 @@ SEARCHES = ("auto", "exact", "approximate")
 EXACT_WORK = 2e12  # instances² × (features + 30), up to which "auto" is exact
 
 
+@component("search-settings")
 class Search(NamedTuple):
     method: str = "auto"
     recall: float = 0.95
@@ -39,8 +41,8 @@ class Neighbors(NamedTuple):
     recall: float
 
 
-def find_neighbors(corpus: Corpus, scaling: str, across_bags: bool, k: int, search: Search) -> Neighbors:
-    space, scratch = corpus.once(Space.of, scaling, across_bags), corpus.scratch
+def find_neighbors(workspace: Workspace, scaling: str, across_bags: bool, k: int, search: Search) -> Neighbors:
+    space, scratch = workspace.remembered(Space.of, scaling, across_bags), workspace.scratch
     k, exact = max(min(k, len(space)), 1), search.is_exact(len(space), space.width)
     n_bytes = 8 * k * len(space) if exact else disk_needed(space, k)
     # A worker reads the cells that it needs for itself, so on a cluster they must be on disk.
@@ -50,7 +52,7 @@ def find_neighbors(corpus: Corpus, scaling: str, across_bags: bool, k: int, sear
 
     def stages(name: str, lasting: bool) -> Stage | None:
         settings = scaling, across_bags, k, exact or search.recall
-        return scratch.stage(name, corpus.once(identity), *settings, lasting=lasting) if on_disk else None
+        return scratch.stage(name, workspace.remembered(identity), *settings, lasting=lasting) if on_disk else None
 
     if exact:
         return Neighbors(search_exact(space, k, stages("neighbors", True)), None, 1.0)
@@ -77,10 +79,10 @@ def nearest_neighbors(
     """
     check_count("k", k)
     bags = as_bags(x)
-    if k > (n := len(bags.instances)):
+    if k > (n := len(bags.instance_column)):
         raise InputError(f"k must be at most the number of rows, {n}, got {k}")
-    corpus = Corpus(bags)
-    found = find_neighbors(corpus, "none", False, k - 1, Search(search, recall).check())
+    workspace = Workspace(bags)
+    found = find_neighbors(workspace, "none", False, k - 1, Search(search, recall).check())
     distances, indices, blocks = np.empty((n, k), np.float32), np.empty((n, k), np.int64), natural_blocks(found.keys)
     parts = compute_in_order((task(_decode, block(found.keys, rows), rows, k) for rows in blocks), len(blocks))
     for rows, part in zip(blocks, parts, strict=True):

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskmiml.components import component
 from daskmiml.graph.exact import scan_all
 from daskmiml.graph.space import Space
 from daskmiml.kernels import cells
@@ -19,6 +20,7 @@ ERRORS = 2.0  # standard errors between the recall asked for and the one planned
 STAGE = "Planning the search"
 
 
+@component("search-plan")
 class SearchPlan(NamedTuple):
     sketcher: Sketcher
     centres: np.ndarray

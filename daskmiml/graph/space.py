@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from dask.delayed import Delayed
 
-from daskmiml.data import corpus as stages
+from daskmiml.components import component
+from daskmiml.data import workspace as stages
 from daskmiml.data.bags import Bags
-from daskmiml.data.corpus import Corpus
+from daskmiml.data.workspace import Workspace
 from daskmiml.kernels.scaling import Scaling, typical_row
 from daskmiml.kernels.selection import Points, Sketcher
 from daskmiml.runtime.arrays import Array, Rows, block, row_numbers
@@ -16,6 +17,7 @@ from daskmiml.runtime.blocks import cut
 from daskmiml.runtime.tasks import constant, task
 
 
+@component("search-space", large_fields=("instances",))
 @dataclass(frozen=True, eq=False)
 class Space:
     """Scaled instances, and the rule for who may be whose neighbour."""
@@ -30,14 +32,14 @@ class Space:
     foreign: bool = False  # whether these are queries from outside, to which every instance may be a neighbour
 
     @classmethod
-    def of(cls, corpus: Corpus, scaling_name: str, across_bags: bool) -> "Space":
-        bags, scaling = corpus.bags, corpus.once(stages.scaling, scaling_name)
-        sample = scaling.apply(corpus.once(stages.sample))
-        rows = stages.sample_rows(bags.instances)
-        return cls(bags.instances, bags.offsets, scaling, typical_row(sample), rows, sample, across_bags)
+    def of(cls, workspace: Workspace, scaling_name: str, across_bags: bool) -> "Space":
+        bags, scaling = workspace.bags, workspace.remembered(stages.scaling, scaling_name)
+        sample = scaling.apply(workspace.remembered(stages.sample))
+        rows = stages.sample_rows(bags.instance_column)
+        return cls(bags.instance_column, bags.offsets, scaling, typical_row(sample), rows, sample, across_bags)
 
     def queries(self, bags: Bags) -> "Space":
-        return replace(self, instances=bags.instances, offsets=bags.offsets, foreign=True)
+        return replace(self, instances=bags.instance_column, offsets=bags.offsets, foreign=True)
 
     def __len__(self) -> int:
         return len(self.instances)

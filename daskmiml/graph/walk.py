@@ -15,8 +15,8 @@ import scipy.sparse as sp
 from dask.delayed import Delayed
 
 from daskmiml.data.bags import Bags
-from daskmiml.data.corpus import Corpus, identity
 from daskmiml.data.labels import Labels
+from daskmiml.data.workspace import Workspace, identity
 from daskmiml.graph.links import Graph, Linker
 from daskmiml.kernels.links import step
 from daskmiml.runtime.arrays import Array, Blocked
@@ -48,17 +48,17 @@ def run_walks(graph: Graph, walks: Sequence[Walk], stage: str) -> list[np.ndarra
     return [join_columns(*islice(results, len(columns))) for _ in walks]
 
 
-def walk_all(graph: Graph, walk: Walk, corpus: Corpus) -> list[Array]:
+def walk_all(graph: Graph, walk: Walk, workspace: Workspace) -> list[Array]:
     """The state of every bag, as blocks of columns that each end in the mass. A large one is kept on disk."""
     title, (n_bags, n_labels) = "Spreading labels", walk.labels.shape
     jobs = [walk._replace(labels=walk.labels.take_columns(part)) for part in _column_blocks(walk.labels)]
     if 4 * n_bags * n_labels <= HELD_STATE_BYTES:
         return [result[0] for result in _run(graph, jobs, title)]
-    corpus.scratch.require(4 * n_bags * (n_labels + len(jobs)))
+    workspace.scratch.require(4 * n_bags * (n_labels + len(jobs)))
     parts: list[Array] = []
     for job in jobs:
         settings = graph.linker.settings, graph.linker.favoured, job.alpha, job.corrections, job.labels.digest()
-        stage = corpus.scratch.stage("state", corpus.once(identity), *settings)
+        stage = workspace.scratch.stage("state", workspace.remembered(identity), *settings)
         stored = stage.array((n_bags, job.labels.shape[1] + 1), np.dtype(np.float32), 1_000_000)
         stage.remember("written", partial(_walk_into, stored, graph, job, title))
         parts.append(stored)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskmiml.components import component
 from daskmiml.kernels.jit import plain, summing_kernel
 
 HEIGHT = 9
@@ -14,6 +15,7 @@ LEAF_ROWS = 4
 PICKED = 5  # features for each split, and as many label scores
 
 
+@component("forest")
 class Trees(NamedTuple):
     """The first axis is the tree. A leaf is its own child, behind a plane that nothing is beyond."""
 

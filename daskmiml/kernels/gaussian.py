@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskmiml.components import component
 from daskmiml.kernels.algebra import inverse_root
 
 JITTER = 1e-3
 
 
+@component("landmarks")
 class Landmarks(NamedTuple):
     """exp(-rate d²) comes from one product: a row [x, |x|², 1] times `partners`."""
 

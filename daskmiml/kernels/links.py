@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from daskmiml.components import component
 from daskmiml.kernels.jit import kernel, plain
 from daskmiml.kernels.offsets import bag_numbers
 from daskmiml.kernels.selection import NO_LIMIT, Points, squared_distances
@@ -12,6 +13,7 @@ from daskmiml.kernels.selection import NO_LIMIT, Points, squared_distances
 REACH_RANK = 30  # the neighbour whose distance is an instance's reach
 
 
+@component("link-affinity")
 class Gaussian(NamedTuple):
     """The affinity exp(-sharpness d² / r²), where r² is an instance's squared reach, held within bounds.
 

@@ -1,104 +1,36 @@
-"""Kernel ridge regression from bag embeddings to labels, with leave-one-out scores in closed form.
+"""Ridge regression: the one solver, for features and for kernels, with leave-one-out scores in closed form.
 
-The kernel is the Gaussian affinity to landmark bags, plus 1 for the intercept.
+With features X and a penalty P, the system is XᵀX + P and the moments are XᵀY. With a kernel K, the system is
+K + λI and the moments are Y itself.
 """
 
-from typing import NamedTuple
-
 import numpy as np
-import scipy.sparse as sp
-from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from daskmiml.kernels.algebra import inverse_root
-from daskmiml.kernels.gaussian import Landmarks
 
-STRENGTHS = 10 ** np.arange(-2.5, 1.1, 1 / 3)
-FIRST_TRIED = 7
-TILE_ROWS = 384
-JITTER = 1e-4
-ROUNDING = 1e-13  # of a summed Gram matrix, beside its trace
+HIGHEST_LEVERAGE = 1 - 1e-6  # at 1 a row decides its own fit alone, and leaving it out divides by zero
 
 
-class Head(NamedTuple):
-    landmarks: Landmarks
-    strength: float
-    coefficients: np.ndarray  # (n_landmarks, n_labels)
+class Ridge:
+    """A positive definite system, factorised once for any number of targets. It keeps the system's precision."""
 
-    def scores(self, embeddings: np.ndarray) -> np.ndarray:
-        tiles = np.array_split(embeddings, len(embeddings) // TILE_ROWS + 1)
-        scores = np.concatenate([self.landmarks.affinities(tile) @ self.coefficients for tile in tiles])
-        return scores + self.coefficients.sum(axis=0)
+    def __init__(self, system: np.ndarray) -> None:
+        self.root = inverse_root(system)  # times its transpose, it is the inverse
 
-    def influences(self, embedding: np.ndarray) -> np.ndarray:
-        """The weight of each landmark bag's labels in one bag's scores, were the landmarks all the training."""
-        system = self.landmarks.among_themselves(self.strength) + 1
-        return np.linalg.solve(system, self.landmarks.affinities(embedding)[0] + 1)
+    def solve(self, moments: np.ndarray) -> np.ndarray:
+        return self.root @ (self.root.T @ moments)
 
+    def inverse_diagonal(self) -> np.ndarray:
+        """For a kernel: each row's coefficient divided by this is its leave-one-out error."""
+        return np.einsum("ij,ij->i", self.root, self.root)
 
-class Fit(NamedTuple):
-    head: Head
-    held_out: np.ndarray  # leave-one-out scores
+    def leverages(self, features: np.ndarray) -> np.ndarray:
+        """For features: how far each of these training rows pulls its own fit, from 0 to 1."""
+        whitened = features @ self.root
+        return np.einsum("ij,ij->i", whitened, whitened)
 
 
-def fit_exact(embeddings: np.ndarray, targets: np.ndarray, sharpness: float, strength: float | None = None) -> Fit:
-    """With every bag a landmark. The default strength is where the leave-one-out error stops falling."""
-    landmarks = Landmarks.at(embeddings, sharpness)
-    system = np.add(landmarks.among_themselves(), 1, dtype=np.float32)
-
-    def fit(strength: float) -> Fit:
-        np.fill_diagonal(system, 2 + strength)
-        root = inverse_root(system)
-        coefficients = root @ (root.T @ targets)
-        errors = coefficients / np.einsum("ij,ij->i", root, root)[:, None]
-        return Fit(Head(landmarks, float(strength), coefficients), targets - errors)
-
-    if strength is not None:
-        return fit(strength)
-    best = first = fit(STRENGTHS[FIRST_TRIED])
-    for onward in (STRENGTHS[FIRST_TRIED + 1 :], STRENGTHS[FIRST_TRIED - 1 :: -1]):
-        for trial in map(fit, onward):
-            if np.linalg.norm(trial.held_out - targets) >= np.linalg.norm(best.held_out - targets):
-                break
-            best = trial
-        if best is not first:
-            break
-    return best
-
-
-class Equations(NamedTuple):
-    """KᵀK and KᵀY. Those of blocks of bags add up."""
-
-    gram: np.ndarray
-    moments: np.ndarray
-
-    @classmethod
-    def of(cls, embeddings: np.ndarray, targets: sp.csr_array | np.ndarray, landmarks: Landmarks) -> "Equations":
-        similar = _kernel(embeddings, landmarks)
-        return cls(similar.T @ similar, (targets.T @ similar).T)
-
-
-def fit_from_equations(
-    equations: Equations, landmarks: Landmarks, strength: float, embeddings: np.ndarray, targets: np.ndarray
-) -> Fit:
-    """Solve the summed equations, and leave out in turn each of some of the bags that are in them."""
-    system = landmarks.among_themselves(JITTER)
-    system += 1
-    system *= strength
-    system += equations.gram
-    system[np.diag_indices_from(system)] += ROUNDING * equations.gram.trace()
-    factor = cholesky(system.T, overwrite_a=True, check_finite=False)
-    coefficients = cho_solve((factor, False), equations.moments, check_finite=False)
-    similar = _kernel(embeddings, landmarks)
-    errors = targets - similar @ coefficients
-    whitened = solve_triangular(factor, similar.T, trans="T", overwrite_b=True, check_finite=False)
-    errors /= np.maximum(1 - np.einsum("ij,ij->j", whitened, whitened), 1e-6)[:, None]
-    return Fit(Head(landmarks, strength, coefficients.astype(np.float32)), (targets - errors).astype(np.float32))
-
-
-def _kernel(embeddings: np.ndarray, landmarks: Landmarks) -> np.ndarray:
-    """In float64, which squaring it needs."""
-    similar = np.empty((len(embeddings), len(landmarks.partners)))
-    for start in range(0, len(embeddings), TILE_ROWS):
-        rows = slice(start, start + TILE_ROWS)
-        np.add(landmarks.affinities(embeddings[rows]), 1, out=similar[rows], dtype=float)
-    return similar
+def leave_one_out(targets: np.ndarray, fitted: np.ndarray, leverages: np.ndarray) -> np.ndarray:
+    """What each row's fit would be without its own targets."""
+    remaining = 1 - np.minimum(leverages, HIGHEST_LEVERAGE)
+    return targets - ((targets - fitted).T / remaining).T

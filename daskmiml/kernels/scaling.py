@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskmiml.components import component
 from daskmiml.kernels.jit import kernel, plain
 
 SCALINGS = (
@@ -14,6 +15,7 @@ LARGEST = 1e15  # the squares of larger features could overflow float32
 KNOTS = 16
 
 
+@component("scaling")
 class Scaling(NamedTuple):
     """Steps to apply in this order, each of them optional."""
 

@@ -22,6 +22,7 @@ from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
+from daskmiml.components import component
 from daskmiml.kernels.jit import kernel, plain
 
 LANES = 16  # points are padded to a multiple of this many features
@@ -71,6 +72,7 @@ class Shortlists(NamedTuple):
         return keys
 
 
+@component("sketcher")
 class Sketcher(NamedTuple):
     """How to bound distances. The nearer the points lie to `middle`, the tighter the bounds.
 

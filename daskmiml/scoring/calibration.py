@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskmiml.components import component
 from daskmiml.kernels.scaling import usual_maximum
 
 SHARED_PRIOR = np.array([0.0, 1.0, 0.0, 0.0, 0.0])  # without evidence, a score is its own probability
@@ -17,6 +18,7 @@ OWN_PRECISION = np.array([4.0, 20.0])
 LOWEST_THRESHOLD = 0.04
 
 
+@component("calibration")
 class Calibration(NamedTuple):
     frequencies: np.ndarray  # (n_labels,)
     factors: np.ndarray  # (n_labels,): scores times these roughly estimate the chance of each label

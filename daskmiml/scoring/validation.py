@@ -1,10 +1,23 @@
 """Compare candidate settings by their scores on held-out bags."""
 
+from collections.abc import Mapping
+from typing import TypeVar
+
 import numpy as np
 
 from daskmiml.scoring.tallies import bag_measures
 
 DOUBT = 0.5  # a gain must pass this many standard errors
+
+T = TypeVar("T")
+
+
+def choose_best(truth: np.ndarray, held_out: Mapping[T, np.ndarray], default: T) -> T:
+    """The candidate, such as a scaling, whose held-out scores are best. The default stands unless clearly beaten."""
+    default_quality = bag_quality(truth, held_out[default])
+    gains = {each: clear_gain(bag_quality(truth, scores), default_quality) for each, scores in held_out.items()}
+    best = max(gains, key=gains.__getitem__)
+    return best if gains[best] > 0 else default
 
 
 def bag_quality(truth: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -82,7 +82,7 @@ class Stage:
         array.owner = self.owner
         return array
 
-    def remember(self, name: str, make: Callable[[], Any], *types: type) -> Any:
+    def remember(self, name: str, make: Callable[[], Any]) -> Any:
         """A small value that finished blocks depend on, and that must therefore never be computed twice."""
         place = self.location / name
         if not (read_record(place) or {}).get("complete"):
@@ -90,7 +90,7 @@ class Stage:
             remove_tree(place)
             with writing(place, "scratch value") as writer:
                 put_tree(writer, value)
-        return get_tree(Folder(place, "scratch value"), {kind.__name__: kind for kind in types}.__getitem__)
+        return get_tree(Folder(place, "scratch value"))
 
     def is_finished(self, n_rows: int) -> bool:
         return not self._cover(n_rows)[1]
@@ -125,6 +125,9 @@ class Scratch:
         self.cache = None if cache is None else locate(cache)
         self.always = always
         self.pid = os.getpid()
+        self.has_an_end = False  # whether it is a `with` block's, and not one fit's own
+        self.has_stages = False
+        self.last_workspace: Any = None  # which the next fit in that block may take over
         self._locks = ExitStack()
         self._held: set[Place] = set()
 
@@ -135,6 +138,7 @@ class Scratch:
         return n_bytes > memory_per_thread() * thread_count() // 2
 
     def stage(self, name: str, *key: Any, lasting: bool = False) -> Stage:
+        self.has_stages = True
         return Stage(self._root(lasting) / f"{name}-{digest(__version__, *key)}", self)
 
     def require(self, n_bytes: int, *, lasting: bool = False) -> None:
@@ -144,6 +148,7 @@ class Scratch:
             require_disk(root, n_bytes - sum(sizes_under(root).values()))
 
     def close(self, *, remove: bool) -> None:
+        self.last_workspace = None
         # A folder that this job never took may be another's.
         removing = self.location if remove and self.location in self._held else None
         with self._locks:
@@ -177,7 +182,9 @@ def current_scratch() -> Scratch:
 
 @contextmanager
 def using(space: Scratch) -> Iterator[Scratch]:
-    token, succeeded = _current.set(space), False
+    space.has_an_end = True
+    token = _current.set(space)
+    succeeded = False
     try:
         yield space
         succeeded = True

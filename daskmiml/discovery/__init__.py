@@ -1,0 +1,1 @@
+"""How a stream learns its known labels, measures novelty, and finds new topics."""

@@ -1,1 +1,0 @@
-"""The Dask stages of landmark bag embeddings, and of the ridge heads on them."""

@@ -1,0 +1,1 @@
+"""The estimators: their parameters, and what they are composed of."""

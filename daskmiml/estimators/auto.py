@@ -1,0 +1,70 @@
+"""AutoMIML: every candidate member, a blend and a calibration."""
+
+from typing import Any
+
+from daskmiml.components import component
+from daskmiml.data.labels import Labels
+from daskmiml.data.workspace import Workspace
+from daskmiml.errors import InputError, check_count
+from daskmiml.estimators.fitted import Fitted
+from daskmiml.estimators.ranker import Ranker
+from daskmiml.members.ensemble import fit_ensemble
+from daskmiml.members.training import Training, Trial, all_candidates
+from daskmiml.runtime.resources import require_memory
+from daskmiml.scoring.calibration import calibrate
+
+
+@component("automiml")
+class AutoMIML(Ranker):
+    """The most accurate ranker. It needs no tuning, and its cost is linear in the corpus.
+
+    It embeds the bags in several ways, fits kernel ridge regression on each embedding, learns which instances
+    carry each label, and blends these with the Markov walk by their errors on held-out bags.
+
+    Parameters
+    ----------
+    n_landmarks : int
+        The instances whose affinities make up an embedding.
+    walk : "auto", True or False
+        "auto" tries the walk on small corpora only, and keeps it if it clearly helps. True tries it at any size.
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    scores_ : (n_bags, n_labels), for the bags given to `fit`
+    label_names_ : list of str
+    members_ : dict
+        What it chose: each member's name and weight, the heaviest first.
+
+    Examples
+    --------
+    >>> from daskmiml.data.digits import digit_bags
+    >>> bags = digit_bags()
+    >>> model = AutoMIML().fit(bags[:300])
+    >>> model.score(bags[300:]) > 0.97
+    True
+    """
+
+    def __init__(self, *, n_landmarks: int = 1000, walk: bool | str = "auto", random_state: Any = 0) -> None:
+        self.n_landmarks = n_landmarks
+        self.walk = walk
+        self.random_state = random_state
+
+    def _summary(self) -> str:
+        return " + ".join(f"{weight:.0%} {name}" for name, weight in self.members_.items())
+
+    def _check_parameters(self) -> None:
+        check_count("n_landmarks", self.n_landmarks)
+        if self.walk not in ("auto", True, False):
+            raise InputError(f"walk must be 'auto', True or False, got {self.walk!r}")
+
+    def _learn(self, workspace: Workspace, labels: Labels, seed: int) -> Fitted:
+        training = Training(workspace, labels, self.get_params(), seed)
+        candidates = all_candidates()
+        require_memory(max(candidate.memory_needed(training) for candidate in candidates), "AutoMIML on this corpus")
+        trials: list[Trial] = []
+        for candidate in candidates:
+            trials += candidate.fit(training, trials)
+        blended = fit_ensemble(training, trials)
+        self.members_ = blended.weights
+        return Fitted(blended.ensemble, calibrate(training.truth, blended.held_out, labels.frequencies()))

@@ -1,0 +1,136 @@
+"""The base of every estimator."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from daskmiml.data.bags import Bags, as_bags
+from daskmiml.data.features import match_features
+from daskmiml.data.labels import Empty, Labels, names_its_labels
+from daskmiml.errors import InputError
+from daskmiml.metrics import average_precision
+from daskmiml.storage.folders import writing
+from daskmiml.storage.paths import PathLike, sizes_under
+from daskmiml.storage.records import RECORD
+from daskmiml.storage.trees import put_tree
+
+KIND = "model"
+
+
+class Model(ClassifierMixin, BaseEstimator, ABC):
+    """A scikit-learn classifier of bags.
+
+    Wherever bags are asked for, a list of 2-D arrays or a 3-D array will do, and so will a 2-D array, whose
+    rows are bags of one.
+    """
+
+    _stored: ClassVar[tuple[str, ...]]  # the private attributes that are saved, beside the public fitted ones
+    random_state: Any
+    label_names_: list[str]
+    n_features_in_: int
+    feature_names_: list[str] | None
+
+    @abstractmethod
+    def decision_function(self, X: Any) -> np.ndarray: ...
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The average precision of the rankings of the labelled bags.
+
+        Labels that have names are matched by name, and those that the model lacks rank last.
+        """
+        check_is_fitted(self)
+        bags = labelled_bags(X, y, "negative", self.feature_names_)
+        truth, scores = bags.labels, self.decision_function(bags)
+        numbered = truth.names == list(map(str, range(len(truth.names))))
+        if (y is None or names_its_labels(y)) and not (numbered and truth.shape == scores.shape):
+            truth = truth.under(list(dict.fromkeys(self.label_names_ + truth.names)))
+            scores = np.pad(scores, ((0, 0), (0, truth.shape[1] - scores.shape[1])), constant_values=-np.inf)
+        return average_precision(truth, scores)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> int:
+        """Write a folder for `daskmiml.load`, and return its size in bytes. `overwrite` replaces only a model."""
+        check_is_fitted(self)
+        with writing(path, KIND, overwrite=overwrite) as writer:
+            put_tree(writer, self)
+        array_bytes = sum(sum(sizes_under(array.location).values()) for array in writer.arrays.values())
+        return array_bytes + (writer.location / RECORD).stat().st_size
+
+    def _to_fields(self) -> dict[str, Any]:
+        parameters = self.get_params()
+        if not isinstance(parameters["random_state"], Integral):
+            parameters["random_state"] = None
+        fitted = {name: value for name, value in vars(self).items() if name.endswith("_") or name in self._stored}
+        return {"parameters": parameters, "fitted": fitted}
+
+    @classmethod
+    def _from_fields(cls, parameters: dict[str, Any], fitted: dict[str, Any]) -> Self:
+        model = cls(**parameters)
+        model.__dict__.update(fitted)
+        return model
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """0 and 1 for each label. scikit-learn's scorers would take one or two label numbers for binary classes."""
+        return np.tile([0, 1], (len(self.label_names_), 1))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "n_features_in_" in vars(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        tags.target_tags.multi_output, tags.target_tags.required = True, False
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def _seed(self) -> int:
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _as_fitted(self, X: Any, y: Any = None) -> Bags:
+        check_is_fitted(self)
+        bags = input_bags(X, y, self.feature_names_)
+        instances = match_features(bags.instance_column, bags.feature_names, self.n_features_in_, self.feature_names_)
+        if instances is bags.instance_column:
+            return bags
+        return replace(bags, instance_column=instances, feature_names=self.feature_names_)
+
+
+def input_bags(X: Any, y: Any = None, known_features: list[str] | None = None) -> Bags:
+    """A data frame is read as a table, so that its ids and text never become features. No label is guessed."""
+    if not hasattr(X, "columns"):
+        return as_bags(X)
+    from daskmiml.formats.options import ReadOptions, Request
+    from daskmiml.formats.reading import read_aloud
+
+    options = ReadOptions(label_columns=[], ignore_columns=_shared_columns(X, y))
+    # Once a model is fitted, a name such as "time" no longer decides what is a feature.
+    labels_apart = y is not None and known_features is None
+    request = Request(options, known_features=known_features or (), labels_apart=labels_apart, bags_are="rows")
+    return read_aloud(X, request)
+
+
+def labelled_bags(X: Any, y: Any, empty: Empty, known_features: list[str] | None = None) -> Bags:
+    """The arguments of `fit` as one object."""
+    bags = input_bags(X, y, known_features)
+    return bags if y is None and empty is None else bags.with_labels(bags.labels if y is None else y, empty=empty)
+
+
+def _shared_columns(X: Any, y: Any) -> list[str]:
+    """Those that `y` was taken from, as in `fit(frame, frame["class"])`."""
+    if not (hasattr(X, "equals") and hasattr(y, "iloc")):
+        return []
+    targets = dict(y.items()) if y.ndim == 2 else {y.name: y}
+    return [str(name) for name, column in targets.items() if name in X.columns and X[name].equals(column)]
+
+
+def check_learnable(labels: Labels) -> None:
+    if not labels.labelled.any():
+        raise InputError(f"none of the {len(labels)} bags is labelled; at least one must be")
+    if labels.positive.nnz == 0:
+        raise InputError(f"none of the {labels.labelled.sum()} labelled bags has a label; at least one must")

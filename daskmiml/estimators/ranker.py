@@ -1,0 +1,265 @@
+"""What every ranker offers, given a way to fit a member and its calibration."""
+
+from abc import abstractmethod
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from daskmiml.data.bags import Bags
+from daskmiml.data.detaching import detached
+from daskmiml.data.labels import Empty, Labels
+from daskmiml.data.workspace import Workspace
+from daskmiml.errors import InputError, check_count, some
+from daskmiml.estimators.fitted import Fitted
+from daskmiml.estimators.model import Model, check_learnable, labelled_bags
+from daskmiml.kernels.offsets import bag_numbers
+from daskmiml.members.member import Member, scores_of
+from daskmiml.runtime.arrays import Mapped, subset
+from daskmiml.runtime.results import as_result
+from daskmiml.scoring.calibration import Calibration
+from daskmiml.scoring.ordering import weigh_instances
+from daskmiml.storage.handover import handed_over, in_memory
+
+
+class Explanation(NamedTuple):
+    """Why one bag has its score for one label. Its lists hold (id, value) pairs, the highest first."""
+
+    label: str
+    score: float
+    probability: float
+    instances: list[tuple[Any, float]]  # the bag's key instances, with their `instance_scores`
+    bags: list[tuple[str, float]]  # labelled bags, with what each adds to the score
+    carried: dict[str, list[str]]  # for each carried column, its text for the key instances
+
+
+class Ranker(Model):
+    """An estimator that scores every label for every bag."""
+
+    _stored = ("_member", "_calibration")
+    _member: Member
+    _calibration: Calibration
+    _works_in_memory = False  # whether a fit is one task, and not many
+    # None of these is saved.
+    _bags: Bags | None = None  # those given to `fit`
+    _scores: Any = None
+    _workspace: Workspace | None = None  # kept for a refit, where that is cheap
+
+    def fit(self, X: Any, y: Any = None, *, empty: Empty = None) -> Self:
+        """Learn from bags, labelled and not.
+
+        A refit on the same instances, with other labels, reuses the work that needed none.
+
+        Parameters
+        ----------
+        X : Bags, a list of 2-D arrays, a 3-D array, a 2-D array or a data frame
+            The rows of a 2-D array are bags of one instance.
+        y : array-like, optional
+            The labels, in any form that `Bags.from_arrays` takes. By default the bags' own.
+        empty : {"unlabelled", "negative"}, optional
+            What a bag is whose labels are all 0.
+
+        Returns
+        -------
+        self
+        """
+        bags = labelled_bags(X, y, empty)
+        self._check_parameters()
+        check_learnable(bags.labels)  # before the instances are copied
+        bags = detached(bags)
+        workspace = Workspace.for_a_fit(bags, self._workspace)
+        self._workspace = None
+        fit_in(self, workspace, bags.labels)
+        self._member = self._member.with_arrays(handed_over)
+        self._workspace = workspace if workspace.can_outlive_its_job() else None
+        return self
+
+    @property
+    def scores_(self) -> Any:
+        """(n_bags, n_labels) for the bags given to `fit`, computed on first use; a Dask array past 256 MB."""
+        check_is_fitted(self)
+        if self._scores is None:
+            bags = self._fitted_bags()
+            self._scores = as_result(scores_of(self._member, bags, fitted_rows=np.arange(len(bags))))
+        return self._scores
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Score every label for every bag. No bag's scores depend on the others.
+
+        Parameters
+        ----------
+        X : bags, in any form that `fit` takes
+
+        Returns
+        -------
+        ndarray of shape (n_bags, n_labels)
+            Higher for likelier labels, in the order of `label_names_`.
+        """
+        return np.asarray(fitted(self).scores(self._as_fitted(X)))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Give each label's probability, calibrated on held-out labelled bags.
+
+        Parameters
+        ----------
+        X : bags, in any form that `fit` takes
+
+        Returns
+        -------
+        ndarray of shape (n_bags, n_labels)
+        """
+        scores = fitted(self).scores(self._as_fitted(X))
+        return np.asarray(Mapped(scores, self._calibration.probabilities))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Say which labels each bag has, by thresholds learned on held-out labelled bags.
+
+        Parameters
+        ----------
+        X : bags, in any form that `fit` takes
+
+        Returns
+        -------
+        ndarray of shape (n_bags, n_labels)
+            Of 0 and 1.
+        """
+        scores = fitted(self).scores(self._as_fitted(X))
+        return np.asarray(Mapped(scores, self._calibration.predict), int)
+
+    def instance_scores(self, X: Any) -> Any:
+        """Say how much each instance carries each label.
+
+        It is the instance's own evidence for the label, times the probability that its bag has the label.
+
+        Parameters
+        ----------
+        X : bags, in any form that `fit` takes
+
+        Returns
+        -------
+        ndarray of shape (n_instances, n_labels)
+            A Dask array past 256 MB.
+        """
+        bags = self._as_fitted(X)
+        scores = subset(fitted(self).scores(bags), bag_numbers(bags.offsets))
+        return as_result(Mapped((fitted(self).evidence(bags), scores), weigh_instances, self._calibration))
+
+    def explain(self, bag: Any, label: str | int, top: int = 5) -> Explanation:
+        """Find one bag's key instances for a label, and the labelled bags that contribute most to its score.
+
+        Parameters
+        ----------
+        bag : Bags or 2-D array
+            One bag, such as `bags[0]`, or its instances.
+        label : str or int
+            A label's name or column.
+        top : int
+            How many instances, and how many bags.
+
+        Returns
+        -------
+        Explanation
+            The `label`, its `score` and `probability`; the `instances` and `bags` as (id, value) pairs, the
+            highest first; and the key instances' `carried` text.
+        """
+        check_count("top", top)
+        bag = self._as_fitted(bag if isinstance(bag, Bags) or np.ndim(bag) != 2 else Bags.from_list([bag]))
+        if len(bag) != 1:
+            raise InputError(f"explain takes one bag, such as bags[0], got {len(bag)}")
+        column = self._column_of(label)
+        scores = self.decision_function(bag)
+        evidence = np.asarray(fitted(self).evidence(bag))
+        instance_scores = weigh_instances(evidence, scores, self._calibration)[:, column]
+        keys = np.argsort(-instance_scores, kind="stable")[:top]
+        contributions = self._member.contributions(bag, column)
+        helpers = sorted(contributions, key=lambda bag_id: -contributions[bag_id])[:top]
+        return Explanation(
+            label=self.label_names_[column],
+            score=float(scores[0, column]),
+            probability=float(self._calibration.probabilities(scores)[0, column]),
+            instances=list(zip(bag.instance_id_column[keys].tolist(), instance_scores[keys].tolist(), strict=True)),
+            bags=[(bag_id, contributions[bag_id]) for bag_id in helpers if contributions[bag_id] > 0],
+            carried={name: texts[keys].tolist() for name, texts in bag.carried_columns.items()},
+        )
+
+    def summary(self) -> str:
+        """Say what the fit chose.
+
+        Returns
+        -------
+        str
+            One line.
+        """
+        check_is_fitted(self)
+        return self._summary()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A pickle outlives this process, and so holds what the model keeps in temporary files.
+        state = dict(super().__getstate__())
+        state.pop("_workspace", None)
+        if "_member" in state:
+            state["_member"] = self._member.with_arrays(in_memory)
+        if not isinstance(self._scores, np.ndarray):
+            state.pop("_scores", None)
+        return state
+
+    def _column_of(self, label: str | int) -> int:
+        if isinstance(label, int | np.integer) and 0 <= label < len(self.label_names_):
+            return int(label)
+        if label not in self.label_names_:
+            raise InputError(f"the model has no label {label!r}, only {some(self.label_names_, 8)}")
+        return self.label_names_.index(str(label))
+
+    def _fitted_bags(self) -> Bags:
+        if self._bags is None:
+            raise AttributeError("a loaded model doesn't have the bags it was fitted on; use decision_function")
+        return self._bags
+
+    def _summary(self) -> str:
+        return "nothing: the method has fixed settings"
+
+    def _check_size(self, bags: Bags, labelled: np.ndarray) -> None:
+        """Raise if the method can't take so much."""
+
+    @abstractmethod
+    def _check_parameters(self) -> None: ...
+
+    @abstractmethod
+    def _learn(self, workspace: Workspace, labels: Labels, seed: int) -> Fitted: ...
+
+
+# What the workflows need of a ranker. These aren't methods, so that `help` on a model shows only what users call.
+
+
+def fit_in(model: Ranker, workspace: Workspace, labels: Labels) -> Fitted:
+    """`fit`, in a job's workspace. The model may use its arrays and files, so it lasts only as long as the job."""
+    model._check_parameters()
+    check_learnable(labels)
+    if model.__sklearn_is_fitted__():
+        del model.n_features_in_  # a refit that fails mustn't leave half of each model
+    learned = model._learn(workspace, labels, model._seed())
+    model._member = learned.member
+    model._calibration = learned.calibration
+    model._bags = workspace.bags
+    model._scores = None
+    model.label_names_ = labels.names
+    model.feature_names_ = workspace.bags.feature_names
+    model.n_features_in_ = workspace.bags.n_features
+    return learned
+
+
+def fitted(model: Ranker) -> Fitted:
+    check_is_fitted(model)
+    return Fitted(model._member, model._calibration)
+
+
+def with_its_features(model: Ranker, bags: Bags) -> Bags:
+    return model._as_fitted(bags)
+
+
+def works_in_memory(model: Ranker) -> bool:
+    return model._works_in_memory
+
+
+def check_size(model: Ranker, bags: Bags) -> None:
+    model._check_size(bags, bags.labelled)

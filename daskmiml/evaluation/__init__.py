@@ -1,1 +1,0 @@
-"""Measuring models: cross-validation and comparisons."""

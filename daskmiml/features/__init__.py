@@ -1,0 +1,1 @@
+"""Label-free maps from instances or bags to rows of numbers."""

@@ -1,0 +1,1 @@
+"""Ways to score bags. AutoMIML blends those that are marked as candidates."""

@@ -1,0 +1,178 @@
+"""Ridge heads: kernel ridge regression on one pool's bag features each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from daskmiml.components import component
+from daskmiml.data.bags import Bags
+from daskmiml.data.labels import Labels
+from daskmiml.features.bag_features import BagFeatures, features_now
+from daskmiml.features.kept import Recipe, kept_blocks, kept_features, pools_of
+from daskmiml.features.pools import CentroidPool, ExtremesPool, MaxPool, MeanPool, Pool
+from daskmiml.kernels.gaussian import Landmarks
+from daskmiml.members.kernel_ridge import Equations, Fit, KernelRidge, fit_exact, fit_from_equations
+from daskmiml.members.member import Member
+from daskmiml.members.training import USUAL_PRICE, Candidate, Training, Trial
+from daskmiml.runtime.arrays import Array
+from daskmiml.runtime.blocks import between
+from daskmiml.runtime.resources import memory_per_thread
+from daskmiml.runtime.tasks import compute, compute_in_order, constant, share, task
+from daskmiml.scoring.blending import blend
+
+# No scaling or pool is best on every corpus, so these differ as much as they can, and the blend picks among them.
+RECIPES = (
+    Recipe("rank", sharpness=3.0, pools=(MeanPool, MaxPool, ExtremesPool)),
+    Recipe("cosine", sharpness=1.5, pools=(MeanPool, CentroidPool, ExtremesPool)),
+    Recipe("standard-cosine", sharpness=3.0, pools=(MeanPool, MaxPool)),
+    Recipe("root-cosine", sharpness=3.0, pools=(MaxPool, CentroidPool)),
+    Recipe("rank-white", sharpness=3.0, pools=(MeanPool, MaxPool)),
+    Recipe("white-cosine", sharpness=3.0, pools=(MeanPool,)),
+)
+MOST_WHITENED_FEATURES = 1024  # whitening is cubic in the number of features
+LANDMARK_BAGS = 2000  # solving is cubic in these, and scoring linear
+MOST_REFITTED = 4  # heads that go on from the trial to all the labelled bags, where each costs far more
+EQUATION_BLOCK_BYTES = 130_000_000  # a block's equations are as large however few bags it has, so blocks are large
+BYTES_PER_LANDMARK_PAIR = 48  # while one head is solved: its Gram matrix, system and factor in float64, and copies
+FITTING = "Fitting members"
+
+
+@component("ridge-head")
+@dataclass(frozen=True, eq=False)
+class RidgeHead(Member):
+    pool: Pool
+    model: KernelRidge
+    landmark_ids: np.ndarray
+    landmark_labels: Labels
+
+    has_contributions = True
+
+    def pools(self) -> list[Pool]:
+        return [self.pool]
+
+    def bytes_per_bag(self) -> int:
+        return 4 * self.landmark_labels.shape[1]
+
+    def score(self, features: BagFeatures) -> Array:
+        return features.mapped(self.pool, KernelRidge.scores, self.model, self.landmark_labels.shape[1])
+
+    def contributions(self, bag: Bags, label: int) -> dict[str, float]:
+        """The scores are weighted sums of the labels of the landmark bags, and these are the terms."""
+        (features,) = features_now(bag, [self.pool])
+        carriers = self.landmark_labels.positive[:, [label]].nonzero()[0]
+        terms = self.model.influences(features)[carriers]
+        return dict(zip(map(str, self.landmark_ids[carriers]), terms.tolist(), strict=True))
+
+
+class RidgeHeads(Candidate):
+    """Try every pool on a sample of the labelled bags, then fit the few that earn it on them all."""
+
+    turn = 10
+
+    def memory_needed(self, training: Training) -> int:
+        n_landmarks = min(len(training.labelled), LANDMARK_BAGS)
+        return BYTES_PER_LANDMARK_PAIR * n_landmarks * (n_landmarks + training.labels.shape[1] // 2)
+
+    def fit(self, training: Training, earlier: Sequence[Trial]) -> list[Trial]:
+        labelled = training.labelled
+        can_whiten = labelled.n_features <= MOST_WHITENED_FEATURES
+        recipes = tuple(recipe for recipe in RECIPES if can_whiten or "white" not in recipe.scaling)
+        pools = training.workspace.remembered(pools_of, recipes, training.parameters["n_landmarks"])
+        fits = _exact_fits(training, training.trial_rows, pools, [None] * len(pools), "Trying members")
+        if training.is_small:
+            return _trials(labelled, pools, fits, training.trial_rows)
+
+        trial_truth = labelled.labels[training.trial_rows]
+        weights = blend(trial_truth, [fit.held_out for fit in fits], [USUAL_PRICE] * len(fits), MOST_REFITTED)
+        chosen = np.flatnonzero(weights)
+        pools = [pools[place] for place in chosen]
+        strengths = [fits[place].model.strength for place in chosen]
+        landmark_rows = np.sort(labelled.labels.rare_first(training.rng)[:LANDMARK_BAGS])
+        if len(labelled) <= LANDMARK_BAGS:
+            fits = _exact_fits(training, landmark_rows, pools, strengths, FITTING)
+            fits = [fit._replace(held_out=fit.held_out[training.held_rows]) for fit in fits]
+        else:
+            fits = _landmark_fits(training, landmark_rows, pools, strengths)
+        return _trials(labelled, pools, fits, landmark_rows)
+
+
+def bag_sharpness(pool: Pool) -> float:
+    """Of the kernel between bags. Pools of affinities have been through one kernel already, and need a softer one."""
+    return 0.5 if pool.uses_affinities else 1.0
+
+
+def _trials(labelled: Bags, pools: list[Pool], fits: list[Fit], landmark_rows: np.ndarray) -> list[Trial]:
+    ids = labelled.id_column[landmark_rows]
+    labels = labelled.labels.take(landmark_rows)
+    return [
+        Trial(pool.name, RidgeHead, partial(RidgeHead, pool, fit.model, ids, labels), fit.held_out)
+        for pool, fit in zip(pools, fits, strict=True)
+    ]
+
+
+def _exact_fits(
+    training: Training, rows: np.ndarray, pools: list[Pool], strengths: Sequence[float | None], stage: str
+) -> list[Fit]:
+    """With each of these labelled bags a landmark. A strength of None is chosen."""
+    features = kept_features(training.workspace, training.labelled_rows[rows], pools)
+    targets = constant(training.labelled.labels.take(rows).targets())
+    tasks = [
+        task(fit_exact, own, targets, bag_sharpness(pool), strength)
+        for own, pool, strength in zip(features, pools, strengths, strict=True)
+    ]
+    return compute(tasks, stage)
+
+
+def _landmark_fits(
+    training: Training, landmark_rows: np.ndarray, pools: list[Pool], strengths: list[float]
+) -> list[Fit]:
+    """For any number of labelled bags: each block's features are added into the normal equations."""
+    workspace = training.workspace
+    held_targets = constant(training.labelled.labels.take(training.held_rows).targets())
+    # All the heads at once where memory allows, which keeps the threads busy; otherwise one by one.
+    fit_together = memory_per_thread() > MOST_REFITTED * BYTES_PER_LANDMARK_PAIR * len(landmark_rows) ** 2
+    fits: list[Fit] = []
+    for group in [slice(None)] if fit_together else between(np.arange(len(pools) + 1)):
+        of_landmarks = kept_features(workspace, training.labelled_rows[landmark_rows], pools[group])
+        of_held = kept_features(workspace, training.labelled_rows[training.held_rows], pools[group])
+        sharpnesses = map(bag_sharpness, pools[group])
+        landmarks = compute([task(Landmarks.at, *pair) for pair in zip(of_landmarks, sharpnesses, strict=True)])
+        equations = _summed_equations(training, pools[group], landmarks)
+        solves = [
+            task(
+                fit_from_equations,
+                constant(equations[head]),
+                constant(landmarks[head]),
+                strength,
+                of_held[head],
+                held_targets,
+            )
+            for head, strength in enumerate(strengths[group])
+        ]
+        fits += compute(solves, FITTING)
+    return fits
+
+
+def _summed_equations(training: Training, pools: list[Pool], landmarks: list[Landmarks]) -> list[Equations]:
+    budget = min(memory_per_thread() // 6, EQUATION_BLOCK_BYTES)  # the rest is for the equations themselves
+    kernel_bytes = 8 * len(landmarks[0].partners)
+    blocks = kept_blocks(training.workspace, training.labelled_rows, pools, kernel_bytes, budget)
+    shared_landmarks = share(landmarks, 2)
+    tasks = (
+        task(_equations, features, constant(training.labelled.labels.take(rows)), shared_landmarks)
+        for rows, features in zip(blocks.ranges, blocks.tasks, strict=True)
+    )
+    results = compute_in_order(tasks, len(blocks.tasks), FITTING, per_thread=1)
+    totals = [Equations(np.array(first.gram), np.array(first.moments)) for first in next(results)]
+    for parts in results:
+        for total, part in zip(totals, parts, strict=True):
+            total.gram[:] += part.gram
+            total.moments[:] += part.moments
+    return totals
+
+
+def _equations(features: list[np.ndarray], labels: Labels, landmarks: list[Landmarks]) -> list[Equations]:
+    targets = labels.targets() if labels.unknown.nnz else labels.positive
+    return [Equations.of(own, targets, marks) for own, marks in zip(features, landmarks, strict=True)]

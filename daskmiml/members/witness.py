@@ -1,0 +1,221 @@
+"""The witness: a linear readout of an instance's affinities, learned from the labels of bags alone.
+
+At first each instance inherits its bag's labels. Then, in turns, ridge regression fits the instances, and in
+each bag a label stays with the instances that score nearly as high as the best, its *witnesses*.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from daskmiml.components import component
+from daskmiml.data.bags import Bags
+from daskmiml.features.bag_features import BagFeatures, features_now
+from daskmiml.features.landmarks import LandmarkMap
+from daskmiml.features.pools import Pool
+from daskmiml.kernels.gaussian import JITTER
+from daskmiml.kernels.jit import kernel, plain
+from daskmiml.kernels.ridge import Ridge
+from daskmiml.members.member import Member
+from daskmiml.members.training import SAMPLE_INSTANCES, Candidate, Training, Trial
+from daskmiml.runtime.arrays import Array, Mapped
+from daskmiml.runtime.blocks import between
+from daskmiml.runtime.tasks import compute, constant, task
+
+STRENGTH = 0.5  # of the penalty, on the kernel's own scale; about what the ridge heads choose
+TEMPERATURE = 0.35  # an instance this far below its bag's best keeps a third of the label
+ROUNDS = 5  # the witnesses hardly change after these
+N_FOLDS = 4  # for held-out scores; each costs one more factorisation
+TILE_ROWS = 2048
+SOFTNESS = 0.02  # of the bend by which evidence stays positive
+STEEPEST_SLOPE = 2.0  # a steeper one would only have fitted the noise of a few bags
+
+
+@component("witness-pool")
+@dataclass(frozen=True, eq=False)
+class BestInstancePool(Pool):
+    """The highest score that any instance gets from the readout, before its intercept."""
+
+    readout: np.ndarray  # (n_landmarks, n_labels)
+
+    kind = "witness"
+
+    @property
+    def n_maxima(self) -> int:
+        return self.readout.shape[1]
+
+    def of_instances(self, scaled: np.ndarray, affinities: np.ndarray) -> np.ndarray:
+        return affinities @ self.readout
+
+
+@component("witness")
+@dataclass(frozen=True, eq=False)
+class Witness(Member):
+    """A bag's score is `slope` times its best instance's, plus `shifts`."""
+
+    pool: BestInstancePool
+    intercepts: np.ndarray
+    slope: float
+    shifts: np.ndarray
+
+    has_evidence = True
+
+    def pools(self) -> list[Pool]:
+        return [self.pool]
+
+    def bytes_per_bag(self) -> int:
+        return 4 * len(self.shifts)
+
+    def score(self, features: BagFeatures) -> Array:
+        return features.mapped(self.pool, Witness._bag_scores, self, len(self.shifts))
+
+    def evidence(self, instances: Array) -> Array:
+        return Mapped(instances, self._instance_evidence)
+
+    def _bag_scores(self, best: np.ndarray) -> np.ndarray:
+        return self.slope * (best + self.intercepts) + self.shifts
+
+    def _instance_evidence(self, x: np.ndarray) -> np.ndarray:
+        tiles = np.array_split(x, len(x) // TILE_ROWS + 1)
+        scores = np.concatenate([self.pool.map.affinities(tile) @ self.pool.readout for tile in tiles])
+        scores += self.intercepts
+        return (scores + np.hypot(scores, np.float32(SOFTNESS))) / 2  # positive, and in the same order
+
+
+class WitnessCandidate(Candidate):
+    """On the landmark map of the best member so far."""
+
+    turn = 20
+
+    def memory_needed(self, training: Training) -> int:
+        n_instances = len(training.labelled.instance_column)
+        n_landmarks = training.parameters["n_landmarks"]
+        affinity_bytes = 4 * min(n_instances, SAMPLE_INSTANCES) * (n_landmarks + training.labelled.n_features)
+        gram_bytes = 100 * min(n_landmarks, n_instances) ** 2  # a dozen such matrices in float64
+        return affinity_bytes + gram_bytes
+
+    def fit(self, training: Training, earlier: Sequence[Trial]) -> list[Trial]:
+        pools = (pool for trial in sorted(earlier, key=training.squared_error) for pool in trial.build().pools())
+        feature_map = next(pools).map.without_whitening()
+        readout = _fit_with_folds(training.sample.bags, feature_map)
+        pool = BestInstancePool(feature_map, readout.slopes)
+        best = _best_of_held_bags(training, readout, pool)
+
+        # A maximum runs high, so bring it to the scale of the labels.
+        targets = training.labelled.labels.take(training.held_rows).targets()
+        gaps = best - best.mean(axis=0)
+        slope = float(np.clip(np.vdot(gaps, targets) / max(np.vdot(gaps, gaps), 1e-12), 0, STEEPEST_SLOPE))
+        shifts = targets.mean(axis=0) - slope * best.mean(axis=0)
+        own_part_of_the_shift = (targets - targets.mean(axis=0)) / max(len(targets) - 1, 1)
+        held_out = slope * best + shifts - own_part_of_the_shift
+        return [Trial("witness", Witness, partial(Witness, pool, readout.intercepts, slope, shifts), held_out)]
+
+
+class Readout(NamedTuple):
+    slopes: np.ndarray
+    intercepts: np.ndarray
+    held_out: np.ndarray  # each bag's best score, from a readout that never saw the bag
+
+
+class Fold(NamedTuple):
+    """Some labelled bags, ready to learn from."""
+
+    features: np.ndarray  # each instance's affinities, and a 1
+    offsets: np.ndarray
+    positive_bags: np.ndarray  # with `positive_labels`, the cells that are true
+    positive_labels: np.ndarray
+    gram: np.ndarray
+
+    @classmethod
+    def of(cls, x: np.ndarray, offsets: np.ndarray, positive: sp.csr_array, feature_map: LandmarkMap) -> "Fold":
+        width = feature_map.n_landmarks + 1
+        features = np.ones((len(x), width), np.float32)
+        gram = np.zeros((width, width))
+        for start in range(0, len(x), TILE_ROWS):
+            rows = slice(start, start + TILE_ROWS)
+            features[rows, :-1] = feature_map.affinities(x[rows])
+            tile = features[rows].astype(float)
+            gram += tile.T @ tile
+        bags, labels = positive.nonzero()
+        return cls(features, offsets, bags.astype(np.int64), labels.astype(np.int64), gram)
+
+    def best_scores(self, weights: np.ndarray) -> np.ndarray:
+        """Each bag's highest instance score."""
+        return np.maximum.reduceat(self.features @ weights, self.offsets[:-1])
+
+
+def _fit_with_folds(bags: Bags, feature_map: LandmarkMap) -> Readout:
+    """The bags must be in memory and in random order: the folds are runs of them."""
+    shared_map = constant(feature_map)
+    n_labels = bags.labels.shape[1]
+    parts = [bags[rows] for rows in between(np.linspace(0, len(bags), min(N_FOLDS, len(bags)) + 1))]
+    folds = [
+        task(
+            Fold.of, constant(part.instance_column), constant(part.offsets), constant(part.labels.positive), shared_map
+        )
+        for part in parts
+    ]
+    penalty = task(_penalty, shared_map)
+    held_out = []
+    for fold in folds:
+        others = [other for other in folds if other is not fold]
+        held_out.append(task(Fold.best_scores, fold, task(fit_weights, others, penalty, n_labels)))
+    weights, *best = compute([task(fit_weights, folds, penalty, n_labels), *held_out], "Finding key instances")
+    return Readout(np.ascontiguousarray(weights[:-1]), weights[-1].copy(), np.concatenate(best))
+
+
+def _best_of_held_bags(training: Training, readout: Readout, pool: Pool) -> np.ndarray:
+    """A bag outside the sample was never seen, and so is scored by the whole readout."""
+    place_in_sample = np.full(len(training.labelled), -1)
+    place_in_sample[training.sample.rows] = np.arange(len(training.sample.rows))
+    places = place_in_sample[training.held_rows]
+    best = readout.held_out[places]
+    is_outside = places < 0
+    if is_outside.any():
+        (outside,) = features_now(training.labelled[training.held_rows[is_outside]], [pool])
+        best[is_outside] = outside + readout.intercepts
+    return best
+
+
+def _penalty(feature_map: LandmarkMap) -> np.ndarray:
+    """The kernel's own norm of the readout, which leaves the intercept nearly free."""
+    penalty = np.pad(feature_map.landmarks.among_themselves(JITTER), (0, 1))
+    penalty[-1, -1] = JITTER
+    return STRENGTH * penalty
+
+
+def fit_weights(folds: list[Fold], penalty: np.ndarray, n_labels: int) -> np.ndarray:
+    """(n_landmarks + 1, n_labels), with the intercepts last."""
+    ridge = Ridge(sum((fold.gram for fold in folds), penalty))
+    by_label = np.zeros((n_labels, len(penalty)), np.float32)  # zeros make every instance a witness
+    for _ in range(ROUNDS + 1):
+        moments = np.zeros(by_label.shape)
+        for fold in folds:
+            arrays = map(plain, (fold.features, fold.offsets, fold.positive_bags, fold.positive_labels))
+            _add_witnesses(*arrays, by_label, moments)
+        by_label = np.ascontiguousarray(ridge.solve(moments.T).T, np.float32)
+    return by_label.T
+
+
+@kernel
+def _add_witnesses(
+    features: np.ndarray,
+    offsets: np.ndarray,
+    bags: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    moments: np.ndarray,
+) -> None:
+    """For each label, add up its instances' features times their targets. Only a bag's own labels are scored."""
+    for cell in range(len(bags)):
+        instances = features[offsets[bags[cell]] : offsets[bags[cell] + 1]]
+        label = labels[cell]
+        scores = np.dot(instances, weights[label])
+        targets = np.exp((scores - scores.max()) / np.float32(TEMPERATURE))
+        weighted = np.dot(targets, instances)
+        for column in range(len(weighted)):
+            moments[label, column] += weighted[column]

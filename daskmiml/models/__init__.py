@@ -1,1 +1,0 @@
-"""What all estimators share: the scikit-learn contract, and saving."""

@@ -1,1 +1,0 @@
-"""MuPND: label a stream, and discover the labels that it lacks."""

@@ -1,0 +1,153 @@
+"""Turn the components of format 1 into today's. Nothing else knows their names.
+
+Format 1 saved each under its class's name, with no version. A tree is read from its leaves up, so the fields that
+each function gets have been upgraded already. Stores need nothing: they only lack keys that have defaults.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+from daskmiml import baselines
+from daskmiml.baselines.base import BaselineMember
+from daskmiml.components import BY_TAG
+from daskmiml.data.bags import Bags
+from daskmiml.estimators.auto import AutoMIML
+from daskmiml.estimators.markov import MarkovMIML
+from daskmiml.estimators.mupnd import MuPND
+from daskmiml.features.landmarks import LandmarkMap
+from daskmiml.kernels.scaling import Scaling
+from daskmiml.members.ensemble import Ensemble, WeightedMember
+from daskmiml.members.heads import RidgeHead
+from daskmiml.members.witness import Witness
+from daskmiml.storage.trees import Fields
+
+# The tags of the types whose fields are still the same.
+UNCHANGED = {
+    "Calibration": "calibration",
+    "Checkpoint": "stream-checkpoint",
+    "BestInstance": "best-instance",
+    "Head": "kernel-ridge",
+    "Labels": "labels",
+    "MedoidKNN": "medoid-knn",
+    "MedoidSVM": "medoid-svm",
+    "Votes": "boosted-votes",
+    "Walker": "walk",
+    "Landmarks": "landmarks",
+    "Scaling": "scaling",
+    "Taken": "stream-source",
+    #
+    "Gaussian": "link-affinity",
+    "GraphSettings": "graph-settings",
+    "Index": "cell-index",
+    "Linker": "linker",
+    "Search": "search-settings",
+    "Sketcher": "sketcher",
+    "Space": "search-space",
+}
+_upgrades: dict[str, Callable[..., Any]] = {}
+
+
+def upgrade(name: str, fields: Fields) -> Any:
+    return BY_TAG[UNCHANGED[name]].type(**fields) if name in UNCHANGED else _upgrades[name](**fields)
+
+
+def _was(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return lambda function: _upgrades.setdefault(name, function)
+
+
+# Bags and features
+
+
+@_was("Bags")
+def _bags(instances: Any, carried: Any, **others: Any) -> Bags:
+    return Bags(instance_column=instances, carried_columns=carried, **others)
+
+
+@_was("View")
+def _landmark_map(name: str, **others: Any) -> LandmarkMap:
+    return LandmarkMap(scaling_name=name, **others)
+
+
+@_was("Pool")
+def _pool(view: LandmarkMap, kind: str, matrix: Any) -> Any:
+    if kind == "witness":
+        return BY_TAG["witness-pool"].type(view, matrix)
+    return BY_TAG[f"{kind}-pool"].type(view._replace(whitening=matrix))
+
+
+# Rankers
+
+# These three were parts of one another in another way, so they wait as plain records for their AutoMIML.
+_upgrades |= dict.fromkeys(("Member", "Witness", "Ensemble"), SimpleNamespace)
+
+
+@_was("AutoMIML")
+def _automiml(parameters: Fields, fitted: Fields) -> AutoMIML:
+    old = fitted.pop("_ensemble")
+    members = [
+        WeightedMember(RidgeHead(each.pool, each.head, old.landmark_ids, old.landmark_labels), each.weight)
+        for each in old.members
+    ]
+    witness = Witness(old.witness.pool, old.witness.intercepts, old.witness.slope, old.witness.shifts)
+    members.append(WeightedMember(witness, old.witness.weight))
+    if (walker := fitted.pop("_walker")) is not None:
+        members.append(WeightedMember(walker, fitted["members_"]["walk"]))
+    ensemble = Ensemble(members, old.radius, old.horizon, fitted["calibration_"].frequencies)
+    return _ranker(AutoMIML, parameters, fitted, ensemble)
+
+
+@_was("MarkovMIML")
+def _markov_miml(parameters: Fields, fitted: Fields) -> MarkovMIML:
+    return _ranker(MarkovMIML, parameters, fitted, fitted.pop("_walker"))
+
+
+def _baseline(kind: type, parameters: Fields, fitted: Fields) -> Any:
+    member = BaselineMember(fitted.pop("_scaling"), fitted.pop("_fitted"), fitted["calibration_"].frequencies)
+    return _ranker(kind, parameters, fitted, member)
+
+
+_upgrades |= {
+    name: partial(_baseline, getattr(baselines, name)) for name in ("M3MIML", "MIMLBoost", "MIMLSVM", "MIMLkNN")
+}
+
+
+def _ranker(kind: Any, parameters: Fields, fitted: Fields, member: Any) -> Any:
+    calibration = fitted.pop("calibration_")
+    return kind._from_fields(parameters, {**fitted, "_member": member, "_calibration": calibration})
+
+
+@_was("InstanceMap")
+def _instance_map(landmarks: Any, whitening: Any) -> LandmarkMap:
+    return LandmarkMap("none", Scaling(), landmarks, whitening)
+
+
+@_was("Medoids")
+def _medoids(values: Any, offsets: Any) -> Bags:
+    return Bags.from_arrays(values, offsets)
+
+
+# Streams
+
+
+@_was("MuPND")
+def _mupnd(parameters: Fields, fitted: Fields) -> MuPND:
+    return MuPND._from_fields(parameters, fitted)
+
+
+UNCHANGED |= {
+    "Classifier": "stream-classifier",
+    "Detector": "novelty-detector",
+    "Discovery": "discovery",
+    "FeatureMap": "stream-feature-map",
+    "ForestSettings": "forest-settings",
+    "Learner": "stream-learner",
+    "MapSettings": "stream-feature-settings",
+    "Names": "stream-label-names",
+    "Plan": "stream-settings",
+    "Rows": "stream-memory",
+    "Schedule": "review-schedule",
+    "Scorer": "stream-scorer",
+    "Trees": "forest",
+}

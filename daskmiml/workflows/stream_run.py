@@ -1,0 +1,270 @@
+"""Run a stream from files, so that it can be killed at any moment and carried on.
+
+Results go into numbered parts in the state folder. A checkpoint holds the model, how much of each source it has
+taken and which parts count, all in one atomic write. The output file is put together from those parts.
+"""
+
+import io
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import tee
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from daskmiml.data.bags import Bags
+from daskmiml.errors import DaskMIMLError, InputError, StoreError, counted, some
+from daskmiml.estimators.mupnd import BatchResult, MuPND
+from daskmiml.formats.faults import NoRowsError
+from daskmiml.formats.options import BY_FORMAT, LABEL_CELLS, ReadOptions, Request
+from daskmiml.formats.output import is_parquet, ranking_output, ranking_table, stream_tables
+from daskmiml.formats.reading import read_source
+from daskmiml.formats.sources import is_store
+from daskmiml.runtime.arrays import Numbers
+from daskmiml.runtime.progress import current_listener, enter_stage
+from daskmiml.scoring.ordering import listed
+from daskmiml.storage.files import Output, write_file
+from daskmiml.storage.folders import Folder, check_destination
+from daskmiml.storage.locks import locked
+from daskmiml.storage.paths import PathLike, Place, existing, locate, read_file
+from daskmiml.workflows.loading import load_tree
+from daskmiml.workflows.stream_inputs import Listing, Taken, in_batches, list_sources, stamp
+from daskmiml.workflows.stream_outputs import OwnOutputs
+from daskmiml.workflows.stream_progress import Progress
+from daskmiml.workflows.stream_state import KIND as STATE
+from daskmiml.workflows.stream_state import Checkpoint
+
+CHECKPOINT_SECONDS = 2.0
+FOLLOWING = "Following the stream"
+
+
+def load_checkpoint(state: PathLike) -> Checkpoint:
+    return load_tree(state, STATE)
+
+
+@contextmanager
+def editing(state: PathLike) -> Iterator[MuPND]:
+    """The model of a state folder, saved again afterwards."""
+    Folder(state, STATE)  # the lock mustn't create a folder where there is none
+    with locked(locate(state)) as lock:
+        checkpoint = load_checkpoint(state)
+        yield checkpoint.model
+        checkpoint.save(state, lock)
+
+
+class Report(NamedTuple):
+    output: Output
+    render: Callable[[MuPND, Iterator[pa.Table]], bytes]  # from the model and all results so far
+
+
+@dataclass
+class Run:
+    state: str
+    out: str
+    batch_size: int
+    top: int
+    use_labels: bool
+    reading: dict[str, Any]
+    tell: Callable[[MuPND, BatchResult], None]
+    say: Callable[[str], None]
+    overwrite: bool = False
+    report: Report | None = None
+
+    def follow(self, model: MuPND, training: str, source: str) -> tuple[MuPND, int]:
+        """Take what is new in `source`. Return the model, and the number of bags taken."""
+        self._place = locate(self.state)
+        self._saved_at = time.monotonic()
+        self._waiting: list[pa.Table] = []
+        self._has_news = False  # for the checkpoint, besides results
+        self._said: set[str] = set()
+        self._own_outputs = OwnOutputs(self._place)
+        self._ranking = ranking_output(self.out, overwrite=self.overwrite)
+        self._outputs = [self._ranking, *([self.report.output] if self.report else [])]
+        existing(source)
+        if check_destination(self.state, STATE, overwrite=True) is None:  # fail before there is a folder to leave
+            existing(training)
+            for output in self._outputs:
+                output.check()
+        with locked(self._place) as self._lock:
+            self._checkpoint = self._open(model, training)
+            n_before = self._checkpoint.model.n_seen_
+            beside = [self.reading.get("labels"), *(output.path for output in self._outputs)]
+            listing = list_sources(source, [training, self.state, *filter(None, beside)])
+            if listing.passed_over:
+                self.say(f"Passed over {some(listing.passed_over)}: hidden, or not of a known format")
+            self._take_all(listing)
+            if self.report:
+                with self._own_outputs.writing(self.report.output) as file:
+                    file.write(self.report.render(self._checkpoint.model, self.tables()))
+        return self._checkpoint.model, self._checkpoint.model.n_seen_ - n_before
+
+    def tables(self) -> Iterator[pa.Table]:
+        """All results so far, a part at a time."""
+        for number, checksum in enumerate(self._checkpoint.parts):
+            part = self._part(number)
+            content = read_file(part) if part.exists() else b""
+            if zlib.crc32(content) != checksum:
+                raise StoreError(f"{part} is missing or damaged")
+            yield pyarrow.parquet.read_table(pa.BufferReader(content))
+
+    def _open(self, model: MuPND, training: str) -> Checkpoint:
+        record = check_destination(self.state, STATE, overwrite=True)
+        if record is None or not record["complete"]:
+            mark = stamp(training, self.reading)
+            bags = self._read_training(training, None)
+            checkpoint = Checkpoint(model.fit(bags), _of_training(bags)._replace(stamp=mark))
+            checkpoint.save(self.state, self._lock)
+        else:
+            checkpoint = load_checkpoint(self.state)
+            if checkpoint.model.get_params() != model.get_params():
+                raise InputError(
+                    f"{self.state} was started with another preset or seed; give the same, or a new folder"
+                )
+            self._check_training(checkpoint, training)
+        if str(locate(self.out)) in checkpoint.outputs:
+            for output in self._outputs:
+                self._own_outputs.adopt(output)
+            checkpoint.outputs.remove(str(locate(self.out)))
+            self._has_news = True
+        for output in self._outputs:
+            self._own_outputs.check(output)
+        return checkpoint
+
+    def _check_training(self, checkpoint: Checkpoint, training: str) -> None:
+        mark = stamp(training, self.reading)
+        if mark == checkpoint.training.stamp:
+            return
+        now = _of_training(self._read_training(training, checkpoint.model))
+        if not now.has_the_bags_of(checkpoint.training):
+            raise InputError(f"{self.state} was started from other training data than {training}")
+        if not now.has_the_labels_of(checkpoint.training):
+            raise InputError(
+                f"the labels of {training} have changed since {self.state} was started from them; "
+                "start a new state folder, or put the labelled bags among the stream's input"
+            )
+        checkpoint.training = now._replace(stamp=mark)
+        self._has_news = True
+
+    def _read_training(self, training: str, model: MuPND | None) -> Bags:
+        """A store has its roles settled, so beside one the options may be meant for the input alone."""
+        options = ReadOptions.checked(self.reading)
+        optional = options.given() if is_store(training) and options.labels is None else BY_FORMAT
+        known_features = (model and model.feature_names_) or ()
+        return self._read(training, Request(options, known_features=known_features, optional=optional))
+
+    def _read_input(self, place: Place) -> Bags:
+        empty = self.reading.get("empty") or (None if self.use_labels else "unlabelled")
+        options = ReadOptions.checked({**self.reading, "labels": None, "empty": empty})
+        model = self._checkpoint.model
+        # The training data may be of another kind, and have labels and further columns that the input lacks.
+        optional = options.given() if is_store(place) else {*BY_FORMAT, *LABEL_CELLS, "ignore_columns"}
+        bags = self._read(place, Request(options, known_features=model.feature_names_ or (), optional=optional))
+        try:
+            model.decision_function(bags[:1])
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from error
+        return bags
+
+    def _read(self, source: PathLike, request: Request) -> Bags:
+        bags = read_source(source, request)
+        for note in bags.notes:
+            if note not in self._said:
+                self.say(note)
+        self._said.update(bags.notes)
+        return bags
+
+    def _take_all(self, listing: Listing) -> None:
+        taken = self._checkpoint.taken
+        progress = Progress(taken, self._checkpoint.origins, listing, self._read_input, self.use_labels)
+        for name, place in listing.sources.items():
+            try:
+                mark = stamp(place, {**self.reading, "labels": None})
+                if mark == taken.get(name, Taken()).stamp:
+                    continue
+                bags = self._read_input(place)
+                taken[name], earlier_name = progress.recognise(name, bags)
+            except NoRowsError:
+                continue
+            except DaskMIMLError:
+                self._finish()  # the batches before the bad one stand
+                raise
+            if earlier_name is not None:
+                self.say(f"{name} starts with {counted(taken[name].n_bags, 'bag')} already taken from {earlier_name}")
+            self._take(name, bags, prefix=f"{taken[name].origin}:" if listing.is_a_folder else "")
+            taken[name] = taken[name]._replace(stamp=mark)
+            self._has_news = True
+        self._finish()
+
+    def _take(self, name: str, bags: Bags, prefix: str) -> None:
+        checkpoint = self._checkpoint
+        listener = current_listener()
+        has_ids = not isinstance(bags.id_column, Numbers)
+        bags = replace(bags, id_column=bags.ids)
+
+        def as_fed(batch: Bags) -> Bags:
+            """The checksums are of the source as it is, so that they hold under another name."""
+            batch = batch if self.use_labels else batch.with_labels(None)
+            if has_ids:
+                return batch
+            return replace(batch, id_column=np.strings.add(prefix, batch.ids) if prefix else Numbers(len(batch)))
+
+        enter_stage(FOLLOWING)
+        batches, fed = tee(in_batches(bags, checkpoint.taken[name].n_bags, self.batch_size))
+        for batch, result in zip(batches, checkpoint.model.process_stream(map(as_fed, fed)), strict=True):
+            checkpoint.taken[name] = checkpoint.taken[name].then(batch)
+            enter_stage(FOLLOWING)  # again, since true labels start a stage of their own
+            self._waiting.append(_table(result, self.top))
+            self.tell(checkpoint.model, result)
+            if listener:
+                listener(name, checkpoint.taken[name].n_bags, len(bags))
+            if time.monotonic() > self._saved_at + CHECKPOINT_SECONDS:
+                self._commit()
+
+    def _commit(self) -> None:
+        checkpoint = self._checkpoint
+        if self._waiting:
+            part = io.BytesIO()
+            pyarrow.parquet.write_table(pa.concat_tables(self._waiting), part)
+            self._lock.confirm()
+            write_file(self._part(len(checkpoint.parts)), part.getbuffer(), sync=True)
+            checkpoint.parts.append(zlib.crc32(part.getbuffer()))
+        if self._waiting or self._has_news:
+            checkpoint.save(self.state, self._lock)
+        self._waiting = []
+        self._has_news = False
+        self._saved_at = time.monotonic()
+
+    def _finish(self) -> None:
+        self._commit()
+        if self._checkpoint.parts:
+            with self._own_outputs.writing(self._ranking) as file:
+                stream_tables(self.tables(), file, parquet=is_parquet(self.out))
+
+    def _part(self, number: int) -> Place:
+        return self._place / "results" / f"{number:08}.parquet"
+
+
+def _of_training(bags: Bags) -> Taken:
+    """Its labels are learned all at once, so unknown cells and labels without a bag count too."""
+    names = sorted(bags.label_names)
+    labels = zlib.crc32(f"{names} {bags.labels.under(names).digest()}".encode())
+    return Taken(ids=0).then(bags)._replace(labels=labels)
+
+
+def _table(result: BatchResult, top: int) -> pa.Table:
+    bag, rank, label = listed(np.argsort(-result.scores, axis=1, kind="stable"), result.predicted, top)
+    entries = {
+        "bag": bag,
+        "rank": rank,
+        "label": label,
+        "score": result.scores[bag, label],
+        "predicted": result.predicted[bag, label] > 0,
+        "novelty": result.novelty[bag],
+        "flagged": result.flagged[bag],
+    }
+    return ranking_table(entries, result.ids, result.label_names)
