@@ -1,6 +1,7 @@
 from . import baselines as baselines
 from . import metrics as metrics
 from .data.bags import Bags as Bags
+from .data.labels import Labels as Labels
 from .errors import ClusterError as ClusterError
 from .errors import DaskMIMLError as DaskMIMLError
 from .errors import InputError as InputError

@@ -28,6 +28,10 @@ def many_labelled(monkeypatch):
     monkeypatch.setattr(heads, "LANDMARK_BAGS", 60)
 
 
+def fit_exact(x, y, sharpness, strength=None):
+    return ridge.fit_exact(ridge.BagKernel(x, sharpness), np.arange(len(x)), y, strength)
+
+
 def test_mean_embeddings_give_the_set_kernel_when_every_instance_is_a_landmark():
     bags, _ = topical_bags(20, largest=9)
     pools = fit_pools(bags.instances, Recipe("none", 3.0, (MeanPool, MaxPool, ExtremesPool)), 1000)
@@ -53,7 +57,7 @@ def test_both_ridge_solvers_match_refitting_without_each_bag():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(40, 5)).astype(np.float32)
     y = (x[:, :2] + rng.normal(size=(40, 2)) > 0).astype(np.float32)
-    exact = ridge.fit_exact(x, y, 1.0)
+    exact = fit_exact(x, y, 1.0)
     landmarks, strength, _ = exact.model
     kernel = np.exp(-landmarks.rate * cdist(x, x, "sqeuclidean")) + 1
     oracle = KernelRidge(alpha=strength, kernel="precomputed")
@@ -63,6 +67,20 @@ def test_both_ridge_solvers_match_refitting_without_each_bag():
         np.testing.assert_allclose(fit.held_out, cross_val_predict(oracle, kernel, y, cv=LeaveOneOut()), atol=2e-3)
         np.testing.assert_allclose(fit.model.scores(x), oracle.fit(kernel, y).predict(kernel), atol=2e-3)
     np.testing.assert_allclose(exact.model.influences(x[:1]) @ y, exact.model.scores(x[:1])[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("noise", [1, 1e-4])
+def test_a_kernel_without_some_bags_is_solved_as_if_it_never_had_them(noise):
+    rng = np.random.default_rng(0)
+    x = np.float32(rng.integers(3, size=(120, 1)) + rng.normal(0, noise, (120, 4)))
+    y = np.float32(x[:, :2] + rng.normal(size=(120, 2)) > 1)
+    rows = np.flatnonzero(np.arange(120) % 5)
+    whole = ridge.BagKernel(x, 1.0)
+    fit = ridge.fit_exact(whole, rows, y[rows], 0.03)
+    kernel = np.exp(-whole.landmarks.rate * cdist(x[rows], x[rows], "sqeuclidean")) + 1
+    oracle = KernelRidge(alpha=0.03, kernel="precomputed")
+    np.testing.assert_allclose(fit.held_out, cross_val_predict(oracle, kernel, y[rows], cv=LeaveOneOut()), atol=5e-3)
+    np.testing.assert_allclose(fit.model.scores(x[rows]), oracle.fit(kernel, y[rows]).predict(kernel), atol=5e-3)
 
 
 def test_the_blend_is_optimal_and_drops_what_does_not_earn_its_price(monkeypatch):
@@ -131,7 +149,7 @@ def test_both_ridge_solvers_cope_with_near_duplicates(width):
     rng = np.random.default_rng(0)
     topics = rng.integers(3, size=heads.LANDMARK_BAGS)
     x, y = np.float32(topics[:, None] + rng.normal(0, 1e-4, (len(topics), width))), np.eye(3, dtype=np.float32)[topics]
-    exact = ridge.fit_exact(x, y, 0.5, ridge.STRENGTHS[0])
+    exact = fit_exact(x, y, 0.5, ridge.STRENGTHS[0])
     landmarks, strength, _ = exact.model
     many = ridge.Equations(*(1000 * part for part in ridge.Equations.of(x, y, landmarks)))
     for fit in (exact, ridge.fit_from_equations(many, landmarks, strength, x, y)):
@@ -144,5 +162,5 @@ def test_the_chosen_strength_is_the_best_on_the_grid():
     x = rng.normal(size=(150, 3)).astype(np.float32)
     for noise in (0.01, 0.5, 5):
         y = np.float32(np.sin(x) + rng.normal(0, noise, x.shape))
-        errors = [np.sum((ridge.fit_exact(x, y, 1.0, each).held_out - y) ** 2) for each in ridge.STRENGTHS]
-        assert ridge.fit_exact(x, y, 1.0).model.strength == ridge.STRENGTHS[np.argmin(errors)]
+        errors = [np.sum((fit_exact(x, y, 1.0, each).held_out - y) ** 2) for each in ridge.STRENGTHS]
+        assert fit_exact(x, y, 1.0).model.strength == ridge.STRENGTHS[np.argmin(errors)]

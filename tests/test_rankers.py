@@ -170,7 +170,8 @@ def test_instance_scores_find_the_instances_that_carry_a_label(model):
     why = model.explain(new[1], str(label), top=2)
     assert topics[int(why.instances[0][0][1:]), label]
     assert why.score == pytest.approx(model.decision_function(new)[1, label], rel=1e-3)
-    assert all(bags.labels[int(bag), label] == 1 for bag, _ in why.bags)
+    traces_its_scores = isinstance(model, dm.AutoMIML | dm.MarkovMIML)
+    assert [bags.labels[int(bag), label] for bag, _ in why.bags] == ([1, 1] if traces_its_scores else [])
     with pytest.raises(dm.InputError, match="no label 'sea'"):
         model.explain(new[1], "sea")
 

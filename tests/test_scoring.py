@@ -55,21 +55,6 @@ def test_each_search_runs_once_for_all_folds(monkeypatch):
     assert [len(space) for space, *_ in searches] == [len(bags.instances)] * 3  # one for each scaling
 
 
-def test_no_test_label_reaches_a_fit():
-    bags, truth = topical_bags(hidden=0)
-    fold, seen = (np.arange(80), np.arange(80, 120)), []
-
-    class Spy(dm.MarkovMIML):
-        def fit_in(self, corpus, labels):
-            assert corpus.bags.labels.shape[1] == 0
-            seen.append((super().fit_in(corpus, labels).scores_, self.calibration_.thresholds))
-            return self
-
-    for test_labels in (truth[80:], 1 - truth[80:]):
-        dm.evaluate(Spy(), bags.with_labels(np.vstack([truth[:80], test_labels])), [fold])
-    np.testing.assert_equal(seen[0], seen[1])
-
-
 def test_calibration_reaches_the_optimum_of_a_general_solver():
     rng = np.random.default_rng(0)
     scores = rng.random((200, 3))

@@ -37,6 +37,7 @@ def _rank_digits(folder: str, with_report: bool) -> list[Any]:
     import numpy as np
 
     from daskmiml.data.digits import digit_bags
+    from daskmiml.estimators.ranker import fitted
     from daskmiml.scoring.tallies import TITLES, tally_block
     from daskmiml.workflows.page import Section
 

@@ -20,9 +20,14 @@ def _methods(_context: Any, _parameter: Any, given: tuple[str, ...]) -> list[str
 @click.command()
 @click.argument("data")
 @click.option(
-    "--method", "methods", multiple=True, default=["automiml"], callback=_methods, metavar="A,B",
+    "--method",
+    "methods",
+    multiple=True,
+    default=["automiml"],
+    callback=_methods,
+    metavar="A,B",
     help=f"One or several of {', '.join(METHODS)}; or all.",
-)  # fmt: skip
+)
 @searches
 @click.option("--folds", type=click.IntRange(2), show_default="10", help="Stratified folds of the labelled bags.")
 @options.seed
@@ -33,9 +38,16 @@ def _methods(_context: Any, _parameter: Any, given: tuple[str, ...]) -> list[str
 @options.runs_on_dask
 @options.uses_scratch
 def evaluate(
-    data: str, methods: list[str], search: dict[str, Any], folds: int | None, seed: int, as_json: bool,
-    report: str | None, overwrite: bool, reading: dict[str, Any],
-) -> None:  # fmt: skip
+    data: str,
+    methods: list[str],
+    search: dict[str, Any],
+    folds: int | None,
+    seed: int,
+    as_json: bool,
+    report: str | None,
+    overwrite: bool,
+    reading: dict[str, Any],
+) -> None:
     """Cross-validate on the labelled bags of DATA."""
     from daskmiml.scoring.tallies import TITLES
     from daskmiml.workflows.comparison_report import comparison_sections

@@ -58,9 +58,15 @@ def lists_results(command: Command) -> Command:
 @options.runs_on_dask
 @options.uses_scratch
 def rank(
-    data: str, listing: dict[str, Any], method: str, save_model: str | None, seed: int, overwrite: bool,
-    search: dict[str, Any], reading: dict[str, Any],
-) -> None:  # fmt: skip
+    data: str,
+    listing: dict[str, Any],
+    method: str,
+    save_model: str | None,
+    seed: int,
+    overwrite: bool,
+    search: dict[str, Any],
+    reading: dict[str, Any],
+) -> None:
     """Rank the labels of every unlabelled bag in DATA."""
     ranking = _checked_listing(listing, overwrite)
     if save_model:

@@ -28,9 +28,19 @@ if TYPE_CHECKING:
 @options.reads_data
 @options.runs_on_dask
 def stream(
-    train: str, source: str, state: str, out: str, preset: str, batch_size: int, ignore_labels: bool, top: int,
-    report: str | None, seed: int, overwrite: bool, reading: dict[str, Any],
-) -> None:  # fmt: skip
+    train: str,
+    source: str,
+    state: str,
+    out: str,
+    preset: str,
+    batch_size: int,
+    ignore_labels: bool,
+    top: int,
+    report: str | None,
+    seed: int,
+    overwrite: bool,
+    reading: dict[str, Any],
+) -> None:
     """Label INPUT with a model of TRAIN, and discover the labels that it lacks.
 
     INPUT is a file, a store or a folder of batch files. Run the command again to take only what is new.
@@ -86,9 +96,15 @@ def tell(model: "MuPND", result: "BatchResult") -> None:
 @options.overwrite("label file")
 @options.as_json
 def labels(
-    state: str, rename: Any, merge: Any, reject: Any, export: str | None, training: str | None, overwrite: bool,
+    state: str,
+    rename: Any,
+    merge: Any,
+    reject: Any,
+    export: str | None,
+    training: str | None,
+    overwrite: bool,
     as_json: bool,
-) -> None:  # fmt: skip
+) -> None:
     """List, rename, merge, reject and export the labels that a stream has discovered."""
     from daskmiml.workflows.stream_run import editing, load_checkpoint
 

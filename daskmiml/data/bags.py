@@ -29,8 +29,29 @@ from daskmiml.storage.paths import PathLike, is_path
 class Bags:
     """A corpus of bags: bag i is `instances[offsets[i]:offsets[i + 1]]`.
 
-    Make one with `Bags.from_arrays`, `Bags.from_list` or `daskmiml.read`.
+    Make one with `Bags.from_arrays`, `Bags.from_list` or `daskmiml.read`. `len(bags)` counts the bags, and
+    `bags[rows]` picks some by a number, a slice, numbers or a mask.
 
+    Attributes
+    ----------
+    instances : array of shape (n_instances, n_features)
+        NumPy, or Dask for more than 256 MB that aren't in memory.
+    offsets : ndarray of shape (n_bags + 1,)
+    labels : Labels
+        `np.asarray` and indexing give 0 and 1, and NaN where unknown.
+    labelled : ndarray of bool
+    label_names : list of str
+    ids, instance_ids : ndarray
+    feature_names : list of str or None
+    carried : dict
+        For each carried column, every instance's text.
+    notes : list of str
+        What the reader assumed or left out.
+    schema : dict
+        For each role, the source's columns that had it.
+
+    Examples
+    --------
     >>> bags = Bags.from_arrays([[0, 0], [1, 0], [5, 5]], [0, 2, 3], [["sea"], None], ids=["a", "b"])
     >>> bags
     <2 bags (1 labelled), 3 instances, 2 features and 1 label>
@@ -38,10 +59,11 @@ class Bags:
     ['b']
     """
 
+    # The columns may be lazy. The library works on them, and users get the properties of the same names.
     instance_column: Array
     offsets: np.ndarray
     labels: Labels
-    id_column: Array  # `ids` and `instance_ids` without reading them whole
+    id_column: Array
     instance_id_column: Array
     feature_names: list[str] | None = None
     carried_columns: dict[str, Array] = field(default_factory=dict)  # text beside each instance, for explanations
@@ -64,9 +86,28 @@ class Bags:
     ) -> "Bags":
         """Check and wrap arrays, without copying dense instances.
 
-        `instances` is a NumPy, SciPy, zarr or Dask array. `labels` is a (n_bags, n_labels) matrix coded 0/1
-        or -1/+1, with NaN where unknown, or each bag's label names. A bag is unlabelled where its row is NaN
-        or None, or `labelled` is false. `empty` says what a row of zeros means, if most rows are zeros.
+        Parameters
+        ----------
+        instances : array of shape (n_instances, n_features)
+            NumPy, SciPy sparse, zarr or Dask.
+        offsets : array-like of shape (n_bags + 1,)
+            Where each bag starts, and then where the last one ends.
+        labels : array-like, optional
+            A (n_bags, n_labels) matrix coded 0/1 or -1/+1, with NaN where unknown; or each bag's label names. A bag
+            whose row is NaN or None is unlabelled.
+        labelled : array-like of bool, optional
+            False hides a bag's labels.
+        label_names : list of str, optional
+        ids : array-like, optional
+            A distinct one for each bag. By default their numbers.
+        instance_ids : array-like, optional
+        feature_names : list of str, optional
+        empty : {"unlabelled", "negative"}, optional
+            What a row of zeros means. It must be given if most rows are zeros and no bag is unlabelled.
+
+        Returns
+        -------
+        Bags
         """
         if feature_names is None and hasattr(instances, "columns"):
             feature_names = list(instances.columns)
@@ -93,7 +134,25 @@ class Bags:
 
     @classmethod
     def from_list(cls, bags: Sequence[Any], labels: Any = None, **options: Any) -> "Bags":
-        """From one (n_instances, n_features) array for each bag. The options are those of `from_arrays`."""
+        """Join one array for each bag.
+
+        Parameters
+        ----------
+        bags : list of arrays of shape (n_instances, n_features)
+        labels : array-like, optional
+            As in `from_arrays`.
+        **options
+            The others of `from_arrays`, such as `ids`.
+
+        Returns
+        -------
+        Bags
+
+        Examples
+        --------
+        >>> Bags.from_list([[[0, 0], [1, 0]], [[5, 5]]], [["sea"], ["sea", "sky"]]).sizes.tolist()
+        [2, 1]
+        """
         if len(bags) == 0:
             raise InputError("there are no bags")
         arrays = []
@@ -161,8 +220,8 @@ class Bags:
         if isinstance(key, tuple) and key[1:] in ((), (...,)):
             key = key[0]
         rows = np.atleast_1d(picked_rows(key, len(self)))
-        starts, sizes = self.offsets[rows], self.offsets[rows + 1] - self.offsets[rows]
-        offsets = offsets_of(sizes)
+        starts = self.offsets[rows]
+        offsets = offsets_of(self.offsets[rows + 1] - starts)
         picked = self._with_members(Spans(starts, offsets), offsets)
         return replace(picked, labels=self.labels.take(rows), id_column=subset(self.id_column, rows))
 
@@ -171,8 +230,11 @@ class Bags:
         if self.sizes.max(initial=0) <= largest:
             return self
         sizes = np.minimum(self.sizes, largest)
-        starts, whole, kept = (np.repeat(each, sizes) for each in (self.offsets[:-1], self.sizes, sizes))
-        return self._with_members(starts + places_in_bags(sizes) * whole // kept, offsets_of(sizes))
+        # For each instance that is kept, these are of its bag.
+        starts = np.repeat(self.offsets[:-1], sizes)
+        n_whole = np.repeat(self.sizes, sizes)
+        n_kept = np.repeat(sizes, sizes)
+        return self._with_members(starts + places_in_bags(sizes) * n_whole // n_kept, offsets_of(sizes))
 
     def _with_members(self, members: np.ndarray | Spans, offsets: np.ndarray) -> "Bags":
         return replace(
@@ -190,9 +252,11 @@ class Bags:
         return f"<{self.summary()}>"
 
     def summary(self) -> str:
-        instances, features = map(counted, self.instance_column.shape, ("instance", "feature"))
-        bags, labels = map(counted, self.labels.shape, ("bag", "label"))
-        return f"{bags} ({self.labelled.sum():,} labelled), {instances}, {features} and {labels}"
+        """How many there are of each thing, in a line."""
+        bags = f"{counted(len(self), 'bag')} ({self.labelled.sum():,} labelled)"
+        instances = counted(len(self.instance_column), "instance")
+        features = counted(self.n_features, "feature")
+        return f"{bags}, {instances}, {features} and {counted(len(self.label_names), 'label')}"
 
     def digest(self) -> str:
         """Changes whenever the instances, their bags, the features' names or the labels do."""
@@ -201,10 +265,22 @@ class Bags:
     def with_labels(
         self, labels: Any, labelled: Any = None, label_names: Sequence[str] | None = None, *, empty: Empty = None
     ) -> "Bags":
-        """The same instances with other labels. A bare matrix of the same width keeps the label names.
+        """Give the same instances other labels.
 
-        Besides the forms of `from_arrays`, `labels` may be a label file, or a data frame with a column
-        called bag_id or id.
+        Parameters
+        ----------
+        labels : array-like, path, data frame or None
+            In any form of `from_arrays`; or a label file, or a data frame with a column called bag_id or id.
+        labelled : array-like of bool, optional
+            False hides a bag's labels.
+        label_names : list of str, optional
+            By default a bare matrix of the same width keeps the present ones.
+        empty : {"unlabelled", "negative"}, optional
+            What a row of zeros means.
+
+        Returns
+        -------
+        Bags
         """
         if is_path(labels) or _has_id_column(labels):
             if labelled is not None or label_names is not None:
@@ -217,7 +293,19 @@ class Bags:
         return replace(self, labels=as_labels(labels, len(self), labelled, label_names, empty))
 
     def to_zarr(self, path: PathLike, *, overwrite: bool = False) -> "Bags":
-        """Write a store, and return it opened. `overwrite` replaces a store, and never anything else."""
+        """Write a store, all or nothing.
+
+        Parameters
+        ----------
+        path : path
+        overwrite : bool
+            Replace a store, and never anything else. Its earlier labels stay in its history.
+
+        Returns
+        -------
+        Bags
+            The store, opened.
+        """
         with writing(path, store.KIND, overwrite=overwrite) as writer:
             store.put_bags(writer, self, "ingest")
         return open_store(path)

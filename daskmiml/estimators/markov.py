@@ -105,7 +105,17 @@ class MarkovMIML(Ranker):
 
     @classmethod
     def paper(cls, **overrides: Any) -> Self:
-        """The paper's method and settings. Its `scores_` are the paper's P."""
+        """Make a model with the paper's method and settings. Its `scores_` are the paper's P.
+
+        Parameters
+        ----------
+        **overrides
+            Any of the class's parameters, in place of the paper's.
+
+        Returns
+        -------
+        MarkovMIML
+        """
         preset: dict[str, Any] = {"sigma": 0.2, "alpha": 0.95, "scaling": "unit", "label_weighting": 1.0}
         return cls(**{**preset, "walk": "paper", **overrides})
 

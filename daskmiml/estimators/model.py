@@ -40,21 +40,47 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
     def decision_function(self, X: Any) -> np.ndarray: ...
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The average precision of the rankings of the labelled bags.
+        """Measure the average precision of the rankings of the labelled bags.
 
         Labels that have names are matched by name, and those that the model lacks rank last.
+
+        Parameters
+        ----------
+        X : bags, in any form that `fit` takes
+        y : array-like, optional
+            Their true labels. By default the bags' own.
+
+        Returns
+        -------
+        float
+            From 0 to 1.
         """
         check_is_fitted(self)
         bags = labelled_bags(X, y, "negative", self.feature_names_)
-        truth, scores = bags.labels, self.decision_function(bags)
-        numbered = truth.names == list(map(str, range(len(truth.names))))
-        if (y is None or names_its_labels(y)) and not (numbered and truth.shape == scores.shape):
+        truth = bags.labels
+        scores = self.decision_function(bags)
+        is_numbered = truth.names == [str(column) for column in range(len(truth.names))]
+        goes_by_position = is_numbered and truth.shape == scores.shape
+        if (y is None or names_its_labels(y)) and not goes_by_position:
             truth = truth.under(list(dict.fromkeys(self.label_names_ + truth.names)))
-            scores = np.pad(scores, ((0, 0), (0, truth.shape[1] - scores.shape[1])), constant_values=-np.inf)
+            n_lacking = truth.shape[1] - scores.shape[1]
+            scores = np.pad(scores, ((0, 0), (0, n_lacking)), constant_values=-np.inf)
         return average_precision(truth, scores)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> int:
-        """Write a folder for `daskmiml.load`, and return its size in bytes. `overwrite` replaces only a model."""
+        """Write a folder that `daskmiml.load` opens, and that needs no other file.
+
+        Parameters
+        ----------
+        path : path
+        overwrite : bool
+            Replace a model, and never anything else.
+
+        Returns
+        -------
+        int
+            Its size in bytes.
+        """
         check_is_fitted(self)
         with writing(path, KIND, overwrite=overwrite) as writer:
             put_tree(writer, self)
@@ -85,7 +111,8 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
-        tags.target_tags.multi_output, tags.target_tags.required = True, False
+        tags.target_tags.multi_output = True
+        tags.target_tags.required = False
         tags.input_tags.three_d_array = True
         return tags
 

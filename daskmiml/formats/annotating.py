@@ -50,6 +50,14 @@ def annotate(store: PathLike, labels: Any = None, *, undo: bool = False, **optio
     -------
     Changes
         The ids of the bags that were `added`, `changed` and `removed`, and the `new_labels`.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = Bags.from_list([[[0.5]], [[2.5]]], [["sea"], None], ids=["a", "b"]).to_zarr(folder)
+    ...     annotate(folder, {"b": ["sky"]}).added
+    ['b']
     """
     if undo == (labels is not None) or (undo and ReadOptions.checked(options).given()):
         raise InputError("give either the labels to merge, or undo=True (--undo) alone")

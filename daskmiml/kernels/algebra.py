@@ -2,7 +2,7 @@
 
 import numpy as np
 
-SMALLEST = 64
+SMALLEST = 64  # below this, a product costs less than the Python around it
 
 
 def inverse_root(matrix: np.ndarray) -> np.ndarray:
@@ -19,8 +19,10 @@ def _fill(matrix: np.ndarray, root: np.ndarray) -> None:
     if len(matrix) <= SMALLEST:
         root[:] = np.linalg.inv(np.linalg.cholesky(matrix)).T
         return
-    first, last = slice(len(matrix) // 2), slice(len(matrix) // 2, None)
+    first = slice(None, len(matrix) // 2)
+    last = slice(len(matrix) // 2, None)
     _fill(matrix[first, first], root[first, first])
     coupling = root[first, first].T @ matrix[first, last]
-    _fill(matrix[last, last] - coupling.T @ coupling, root[last, last])
+    schur_complement = matrix[last, last] - coupling.T @ coupling
+    _fill(schur_complement, root[last, last])
     root[first, last] = -(root[first, first] @ coupling) @ root[last, last]

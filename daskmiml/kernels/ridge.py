@@ -30,6 +30,27 @@ class Ridge:
         return np.einsum("ij,ij->i", whitened, whitened)
 
 
+class ReducedRidge:
+    """A kernel's system without some of its rows and columns, at a small part of the cost of factorising that anew.
+
+    Striking out rows of the system projects the root's matching rows out of all its others. Arrays keep their full
+    length, and what they hold for the rows that are gone means nothing.
+    """
+
+    def __init__(self, whole: Ridge, gone: np.ndarray) -> None:
+        self.whole = whole
+        directions = whole.root[gone].astype(float)
+        self._basis = (directions.T @ inverse_root(directions @ directions.T)).astype(whole.root.dtype)  # orthonormal
+
+    def solve(self, moments: np.ndarray) -> np.ndarray:
+        whitened = self.whole.root.T @ moments
+        return self.whole.root @ (whitened - self._basis @ (self._basis.T @ whitened))
+
+    def inverse_diagonal(self) -> np.ndarray:
+        projected = self.whole.root @ self._basis
+        return self.whole.inverse_diagonal() - np.einsum("ij,ij->i", projected, projected)
+
+
 def leave_one_out(targets: np.ndarray, fitted: np.ndarray, leverages: np.ndarray) -> np.ndarray:
     """What each row's fit would be without its own targets."""
     remaining = 1 - np.minimum(leverages, HIGHEST_LEVERAGE)

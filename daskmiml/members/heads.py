@@ -13,7 +13,7 @@ from daskmiml.features.bag_features import BagFeatures, features_now
 from daskmiml.features.kept import Recipe, kept_blocks, kept_features, pools_of
 from daskmiml.features.pools import CentroidPool, ExtremesPool, MaxPool, MeanPool, Pool
 from daskmiml.kernels.gaussian import Landmarks
-from daskmiml.members.kernel_ridge import Equations, Fit, KernelRidge, fit_exact, fit_from_equations
+from daskmiml.members.kernel_ridge import BagKernel, Equations, Fit, KernelRidge, fit_exact, fit_from_equations
 from daskmiml.members.member import Member
 from daskmiml.members.training import USUAL_PRICE, Candidate, Training, Trial
 from daskmiml.runtime.arrays import Array
@@ -72,7 +72,8 @@ class RidgeHeads(Candidate):
     turn = 10
 
     def memory_needed(self, training: Training) -> int:
-        n_landmarks = min(len(training.labelled), LANDMARK_BAGS)
+        is_exact = len(training.labelled) <= LANDMARK_BAGS
+        n_landmarks = len(training.shared_rows) if is_exact else LANDMARK_BAGS
         return BYTES_PER_LANDMARK_PAIR * n_landmarks * (n_landmarks + training.labels.shape[1] // 2)
 
     def fit(self, training: Training, earlier: Sequence[Trial]) -> list[Trial]:
@@ -80,7 +81,7 @@ class RidgeHeads(Candidate):
         can_whiten = labelled.n_features <= MOST_WHITENED_FEATURES
         recipes = tuple(recipe for recipe in RECIPES if can_whiten or "white" not in recipe.scaling)
         pools = training.workspace.remembered(pools_of, recipes, training.parameters["n_landmarks"])
-        fits = _exact_fits(training, training.trial_rows, pools, [None] * len(pools), "Trying members")
+        fits = _exact_fits(training, training.shared_trial_rows, pools, [None] * len(pools), "Trying members")
         if training.is_small:
             return _trials(labelled, pools, fits, training.trial_rows)
 
@@ -91,7 +92,7 @@ class RidgeHeads(Candidate):
         strengths = [fits[place].model.strength for place in chosen]
         landmark_rows = np.sort(labelled.labels.rare_first(training.rng)[:LANDMARK_BAGS])
         if len(labelled) <= LANDMARK_BAGS:
-            fits = _exact_fits(training, landmark_rows, pools, strengths, FITTING)
+            fits = _exact_fits(training, training.shared_rows, pools, strengths, FITTING)
             fits = [fit._replace(held_out=fit.held_out[training.held_rows]) for fit in fits]
         else:
             fits = _landmark_fits(training, landmark_rows, pools, strengths)
@@ -113,14 +114,22 @@ def _trials(labelled: Bags, pools: list[Pool], fits: list[Fit], landmark_rows: n
 
 
 def _exact_fits(
-    training: Training, rows: np.ndarray, pools: list[Pool], strengths: Sequence[float | None], stage: str
+    training: Training, shared_rows: np.ndarray, pools: list[Pool], strengths: Sequence[float | None], stage: str
 ) -> list[Fit]:
-    """With each of these labelled bags a landmark. A strength of None is chosen."""
-    features = kept_features(training.workspace, training.labelled_rows[rows], pools)
-    targets = constant(training.labelled.labels.take(rows).targets())
+    """With each labelled one of these bags a landmark. A strength of None is chosen."""
+    shared_rows = np.sort(shared_rows)
+    features = kept_features(training.workspace, shared_rows, pools)
+    kernels = training.shared_work(
+        {
+            (pool, shared_rows.tobytes()): task(BagKernel, own, bag_sharpness(pool), training.keeps_work)
+            for pool, own in zip(pools, features, strict=True)
+        }
+    )
+    rows_of_the_kernel = constant(np.flatnonzero(training.labels.labelled[shared_rows]))
+    targets = constant(training.labelled.labels.take(training.places_of(shared_rows)).targets())
     tasks = [
-        task(fit_exact, own, targets, bag_sharpness(pool), strength)
-        for own, pool, strength in zip(features, pools, strengths, strict=True)
+        task(fit_exact, kernel, rows_of_the_kernel, targets, strength)
+        for kernel, strength in zip(kernels, strengths, strict=True)
     ]
     return compute(tasks, stage)
 

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from daskmiml.components import component
 from daskmiml.kernels.gaussian import Landmarks
-from daskmiml.kernels.ridge import Ridge, leave_one_out
+from daskmiml.kernels.ridge import ReducedRidge, Ridge, leave_one_out
 
 STRENGTHS = 10 ** np.arange(-2.5, 1.1, 1 / 3)  # of the penalty, about a factor of two apart
 FIRST_TRIED = 7  # a strength of 0.7, near the best on most corpora
@@ -41,16 +41,47 @@ class Fit(NamedTuple):
     held_out: np.ndarray  # leave-one-out scores
 
 
-def fit_exact(features: np.ndarray, targets: np.ndarray, sharpness: float, strength: float | None = None) -> Fit:
-    """With every bag a landmark. The default strength is where the leave-one-out error stops falling."""
-    landmarks = Landmarks.at(features, sharpness)
-    system = np.add(landmarks.among_themselves(), 1, dtype=np.float32)
+class BagKernel:
+    """The kernel among some bags. It needs no label, and nor do its factorisations, so folds can share them.
 
-    def fit(strength: float) -> Fit:
+    Tasks fill in the factors that it keeps. That is safe to repeat, since none of them depends on the task.
+    """
+
+    def __init__(self, features: np.ndarray, sharpness: float, keeps_factors: bool = False) -> None:
+        self.landmarks = Landmarks.at(features, sharpness)
+        self._kernel = np.add(self.landmarks.among_themselves(), 1, dtype=np.float32)
+        self._keeps_factors = keeps_factors
+        self._factors: dict[float, Ridge] = {}
+
+    def ridge(self, strength: float) -> Ridge:
+        if strength in self._factors:
+            return self._factors[strength]
+        system = self._kernel.copy()
         np.fill_diagonal(system, 2 + strength)  # a bag's affinity to itself, the intercept's 1, and the penalty
         ridge = Ridge(system)
-        coefficients = ridge.solve(targets)
-        errors = coefficients / ridge.inverse_diagonal()[:, None]
+        if self._keeps_factors:
+            self._factors[strength] = ridge
+        return ridge
+
+    def __sizeof__(self) -> int:
+        return self.landmarks.partners.nbytes + self._kernel.nbytes * (1 + len(self._factors))
+
+
+def fit_exact(kernel: BagKernel, rows: np.ndarray, targets: np.ndarray, strength: float | None = None) -> Fit:
+    """With each of these rows of the kernel a landmark, and no other bag seen.
+
+    The default strength is where the leave-one-out error stops falling.
+    """
+    n_bags = len(kernel.landmarks.partners)
+    gone = np.setdiff1d(np.arange(n_bags), rows)
+    landmarks = kernel.landmarks._replace(partners=kernel.landmarks.partners[rows])
+    padded_targets = np.zeros((n_bags, targets.shape[1]), targets.dtype)
+    padded_targets[rows] = targets
+
+    def fit(strength: float) -> Fit:
+        ridge = ReducedRidge(kernel.ridge(strength), gone) if len(gone) else kernel.ridge(strength)
+        coefficients = ridge.solve(padded_targets)[rows]
+        errors = coefficients / ridge.inverse_diagonal()[rows, None]
         return Fit(KernelRidge(landmarks, float(strength), coefficients), targets - errors)
 
     def error(trial: Fit) -> float:

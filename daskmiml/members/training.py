@@ -3,16 +3,19 @@
 import importlib
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from dask.delayed import Delayed
 
 from daskmiml.data.bags import Bags
 from daskmiml.data.labels import Labels
 from daskmiml.data.workspace import Workspace
 from daskmiml.members.member import Member
+from daskmiml.runtime.resources import memory_per_thread
+from daskmiml.runtime.tasks import keep
 from daskmiml.scoring.folds import held_out_size
 
 USUAL_PRICE = 0.0005  # enough to drop a member that only repeats the others
@@ -25,6 +28,8 @@ SAMPLE_INSTANCES = 16_000
 SAMPLE_VALUES = 8_000_000
 FEWEST_SAMPLE_INSTANCES = 4000
 FEWEST_INSTANCES_OF_A_BAG = 64
+MOST_HIDDEN = 0.25  # of the labels. A fold that hides more is quicker to fit afresh than to reduce from the whole.
+AMPLE_BYTES = 2_000_000_000  # for each thread; the folds' shared work may take a third of that
 
 
 class Sample(NamedTuple):
@@ -33,7 +38,12 @@ class Sample(NamedTuple):
 
 
 class Training:
-    """What every candidate is given. `trial_rows` and `held_rows` are places among the `labelled` bags."""
+    """What every candidate is given.
+
+    `labelled_rows` and `shared_rows` are rows of the workspace. `trial_rows` and `held_rows` are places among the
+    `labelled` bags. In a fold of a cross-validation, `shared_rows` has the bags of all folds, so that label-free work
+    on them can be done once and then reduced to each fold's. Otherwise it has just the labelled bags.
+    """
 
     def __init__(self, workspace: Workspace, labels: Labels, parameters: dict[str, Any], seed: int) -> None:
         self.workspace = workspace
@@ -43,13 +53,41 @@ class Training:
         self.labelled_rows = np.flatnonzero(labels.labelled)
         self.labelled = workspace.bags.with_labels(labels)[self.labelled_rows]
 
-        order = self.rng.permutation(len(self.labelled))
-        n_affordable = int(np.searchsorted(np.cumsum(self.labelled.sizes[order]), TRIAL_INSTANCES))
+        n_labelled = len(self.labelled_rows)
+        all_folds_rows = np.flatnonzero(workspace.labelled | labels.labelled)
+        self.is_a_fold = (1 - MOST_HIDDEN) * len(all_folds_rows) <= n_labelled < len(all_folds_rows)
+        self.shared_rows = self.rng.permutation(all_folds_rows if self.is_a_fold else self.labelled_rows)
+
+        # Few enough bags for a candidate to try many variants on. All folds draw theirs from the same ones.
+        n_affordable = int(np.searchsorted(np.cumsum(workspace.bags.sizes[self.shared_rows]), TRIAL_INSTANCES))
         n_trial = min(TRIAL_BAGS, max(n_affordable, FEWEST_TRIAL_BAGS))
-        self.trial_rows = np.sort(order[:n_trial])  # few enough for a candidate to try many variants on
-        self.is_small = n_trial >= len(order)
-        self.held_rows = self.trial_rows if self.is_small else np.sort(order[: held_out_size(self.labelled.labels)])
+        self.is_small = n_trial >= n_labelled
+        shown_share = round(n_labelled / len(self.shared_rows), 1)  # rounded, so that it is the same in each fold
+        self.shared_trial_rows = self.shared_rows if self.is_small else self.shared_rows[: int(n_trial / shown_share)]
+        self.trial_rows = np.sort(self.places_of(self.shared_trial_rows))
+
+        n_held = n_labelled if self.is_small else held_out_size(self.labelled.labels)
+        self.held_rows = np.sort(self.places_of(self.shared_rows)[:n_held])
         self.truth = self.labelled.labels[self.held_rows]
+
+    def places_of(self, rows: np.ndarray) -> np.ndarray:
+        """The places among the labelled bags of those of these rows that are labelled."""
+        return np.searchsorted(self.labelled_rows, rows[self.labels.labelled[rows]])
+
+    @property
+    def keeps_work(self) -> bool:
+        """Whether other folds will follow, and there is room to keep large label-free results for them."""
+        return self.is_a_fold and memory_per_thread() >= AMPLE_BYTES
+
+    def shared_work(self, tasks: dict[Hashable, Delayed]) -> list[Delayed]:
+        """The results of these tasks, which must use no label. Those of an earlier fold are found by their keys."""
+        if not self.keeps_work:
+            return list(tasks.values())
+        results = self.workspace.remembered(_shared_work)
+        missing = [key for key in tasks if key not in results]
+        if missing:
+            results.update(zip(missing, keep([tasks[key] for key in missing]), strict=True))
+        return [results[key] for key in tasks]
 
     @cached_property
     def sample(self) -> Sample:
@@ -87,6 +125,10 @@ class Candidate(ABC):
     def memory_needed(self, training: Training) -> int:
         """The bytes of its largest task."""
         return 0
+
+
+def _shared_work(_workspace: Workspace) -> dict[Hashable, Delayed]:
+    return {}
 
 
 def all_candidates() -> list[Candidate]:

@@ -10,10 +10,11 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
+from dask.delayed import Delayed
 
 from daskmiml.components import component
 from daskmiml.data.bags import Bags
+from daskmiml.data.labels import Labels
 from daskmiml.features.bag_features import BagFeatures, features_now
 from daskmiml.features.landmarks import LandmarkMap
 from daskmiml.features.pools import Pool
@@ -22,7 +23,7 @@ from daskmiml.kernels.jit import kernel, plain
 from daskmiml.kernels.ridge import Ridge
 from daskmiml.members.member import Member
 from daskmiml.members.training import SAMPLE_INSTANCES, Candidate, Training, Trial
-from daskmiml.runtime.arrays import Array, Mapped
+from daskmiml.runtime.arrays import Array, Mapped, block
 from daskmiml.runtime.blocks import between
 from daskmiml.runtime.tasks import compute, constant, task
 
@@ -30,7 +31,8 @@ STRENGTH = 0.5  # of the penalty, on the kernel's own scale; about what the ridg
 TEMPERATURE = 0.35  # an instance this far below its bag's best keeps a third of the label
 ROUNDS = 5  # the witnesses hardly change after these
 N_FOLDS = 4  # for held-out scores; each costs one more factorisation
-TILE_ROWS = 2048
+TILE_ROWS = 2048  # keeps the float64 copy of the affinities small
+MOST_SHARED = 1.4  # times the sample's instances; taking more out of a shared Gram matrix would save little
 SOFTNESS = 0.02  # of the bend by which evidence stays positive
 STEEPEST_SLOPE = 2.0  # a steeper one would only have fitted the noise of a few bags
 
@@ -101,7 +103,7 @@ class WitnessCandidate(Candidate):
     def fit(self, training: Training, earlier: Sequence[Trial]) -> list[Trial]:
         pools = (pool for trial in sorted(earlier, key=training.squared_error) for pool in trial.build().pools())
         feature_map = next(pools).map.without_whitening()
-        readout = _fit_with_folds(training.sample.bags, feature_map)
+        readout = _fit_with_folds(training, feature_map)
         pool = BestInstancePool(feature_map, readout.slopes)
         best = _best_of_held_bags(training, readout, pool)
 
@@ -118,61 +120,102 @@ class WitnessCandidate(Candidate):
 class Readout(NamedTuple):
     slopes: np.ndarray
     intercepts: np.ndarray
-    held_out: np.ndarray  # each bag's best score, from a readout that never saw the bag
+    rows: np.ndarray  # of the workspace's bags whose instances were at hand
+    held_out: np.ndarray  # their best scores, each from a readout that never saw the bag
 
 
-class Fold(NamedTuple):
-    """Some labelled bags, ready to learn from."""
+class Affinities(NamedTuple):
+    """The label-free part of a fold."""
 
     features: np.ndarray  # each instance's affinities, and a 1
     offsets: np.ndarray
-    positive_bags: np.ndarray  # with `positive_labels`, the cells that are true
-    positive_labels: np.ndarray
     gram: np.ndarray
 
     @classmethod
-    def of(cls, x: np.ndarray, offsets: np.ndarray, positive: sp.csr_array, feature_map: LandmarkMap) -> "Fold":
-        width = feature_map.n_landmarks + 1
-        features = np.ones((len(x), width), np.float32)
-        gram = np.zeros((width, width))
+    def of(cls, x: np.ndarray, offsets: np.ndarray, feature_map: LandmarkMap) -> "Affinities":
+        features = np.ones((len(x), feature_map.n_landmarks + 1), np.float32)
         for start in range(0, len(x), TILE_ROWS):
-            rows = slice(start, start + TILE_ROWS)
-            features[rows, :-1] = feature_map.affinities(x[rows])
-            tile = features[rows].astype(float)
-            gram += tile.T @ tile
-        bags, labels = positive.nonzero()
-        return cls(features, offsets, bags.astype(np.int64), labels.astype(np.int64), gram)
+            features[start : start + TILE_ROWS, :-1] = feature_map.affinities(x[start : start + TILE_ROWS])
+        return cls(features, offsets, _gram(features))
+
+
+class Fold(NamedTuple):
+    """Some bags, of which the labelled ones are ready to learn from."""
+
+    features: np.ndarray
+    offsets: np.ndarray
+    gram: np.ndarray  # of the labelled bags alone
+    positive_bags: np.ndarray  # with `positive_labels`, the cells that are true
+    positive_labels: np.ndarray
+
+    @classmethod
+    def of(cls, affinities: Affinities, labels: Labels) -> "Fold":
+        is_hidden = np.repeat(~labels.labelled, np.diff(affinities.offsets))
+        bags, columns = labels.positive.nonzero()
+        return cls(
+            features=affinities.features,
+            offsets=affinities.offsets,
+            gram=affinities.gram - _gram(affinities.features[is_hidden]) if is_hidden.any() else affinities.gram,
+            positive_bags=bags.astype(np.int64),
+            positive_labels=columns.astype(np.int64),
+        )
 
     def best_scores(self, weights: np.ndarray) -> np.ndarray:
         """Each bag's highest instance score."""
         return np.maximum.reduceat(self.features @ weights, self.offsets[:-1])
 
 
-def _fit_with_folds(bags: Bags, feature_map: LandmarkMap) -> Readout:
-    """The bags must be in memory and in random order: the folds are runs of them."""
+def _gram(features: np.ndarray) -> np.ndarray:
+    """In float64: affinities are so alike that float32 would lose their differences."""
+    gram = np.zeros((features.shape[1], features.shape[1]))
+    for start in range(0, len(features), TILE_ROWS):
+        tile = features[start : start + TILE_ROWS].astype(float)
+        gram += tile.T @ tile
+    return gram
+
+
+def _fit_with_folds(training: Training, feature_map: LandmarkMap) -> Readout:
+    """It learns from the training's sample. The bags are in random order, so the folds are runs of them."""
+    sample = training.sample
+    rows = training.labelled_rows[sample.rows]
+    sizes = training.workspace.bags.sizes
+    is_thinned = sizes[rows].sum() > len(sample.bags.instance_column)
+    is_shared = (
+        training.is_a_fold and not is_thinned and sizes[training.shared_rows].sum() <= MOST_SHARED * sizes[rows].sum()
+    )
+    bags = sample.bags
+    if is_shared:
+        outside_the_sample = ~np.isin(training.shared_rows, rows)
+        rows = training.shared_rows
+        bags = training.workspace.bags[rows].with_labels(training.labels.take(rows).hiding(outside_the_sample))
+
     shared_map = constant(feature_map)
-    n_labels = bags.labels.shape[1]
-    parts = [bags[rows] for rows in between(np.linspace(0, len(bags), min(N_FOLDS, len(bags)) + 1))]
-    folds = [
-        task(
-            Fold.of, constant(part.instance_column), constant(part.offsets), constant(part.labels.positive), shared_map
-        )
-        for part in parts
-    ]
+    parts = [bags[run] for run in between(np.linspace(0, len(bags), min(N_FOLDS, len(bags)) + 1))]
+    affinities = [task(Affinities.of, _instances(part), constant(part.offsets), shared_map) for part in parts]
     penalty = task(_penalty, shared_map)
+    if is_shared:
+        keys = [("witness", feature_map.key, rows.tobytes(), number) for number in range(len(parts) + 1)]
+        penalty, *affinities = training.shared_work(dict(zip(keys, [penalty, *affinities], strict=True)))
+    folds = [task(Fold.of, own, constant(part.labels)) for own, part in zip(affinities, parts, strict=True)]
+
+    n_labels = bags.labels.shape[1]
     held_out = []
     for fold in folds:
         others = [other for other in folds if other is not fold]
         held_out.append(task(Fold.best_scores, fold, task(fit_weights, others, penalty, n_labels)))
     weights, *best = compute([task(fit_weights, folds, penalty, n_labels), *held_out], "Finding key instances")
-    return Readout(np.ascontiguousarray(weights[:-1]), weights[-1].copy(), np.concatenate(best))
+    return Readout(np.ascontiguousarray(weights[:-1]), weights[-1].copy(), rows, np.concatenate(best))
+
+
+def _instances(bags: Bags) -> Delayed:
+    return block(bags.instance_column, slice(0, len(bags.instance_column)))
 
 
 def _best_of_held_bags(training: Training, readout: Readout, pool: Pool) -> np.ndarray:
-    """A bag outside the sample was never seen, and so is scored by the whole readout."""
-    place_in_sample = np.full(len(training.labelled), -1)
-    place_in_sample[training.sample.rows] = np.arange(len(training.sample.rows))
-    places = place_in_sample[training.held_rows]
+    """A bag that wasn't at hand was never seen, and so is scored by the whole readout."""
+    place_in_readout = np.full(len(training.labels), -1)
+    place_in_readout[readout.rows] = np.arange(len(readout.rows))
+    places = place_in_readout[training.labelled_rows[training.held_rows]]
     best = readout.held_out[places]
     is_outside = places < 0
     if is_outside.any():

@@ -36,8 +36,10 @@ def write_ranking(
     """
     bags = with_its_features(model, bags)
     scores = fitted(model).scores(bags, fitted_rows)
-    blocks, scratch = natural_blocks(scores), current_scratch()
-    pick, top = (top_bags, listing.per_label) if listing.per_label else (top_labels, listing.top)
+    blocks = natural_blocks(scores)
+    scratch = current_scratch()
+    pick = top_bags if listing.per_label else top_labels
+    top = listing.per_label or listing.top
     calibration = share(fitted(model).calibration, len(blocks))
 
     def make(rows: slice) -> Delayed:
