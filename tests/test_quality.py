@@ -75,8 +75,8 @@ def test_the_walk_is_chosen_where_classes_differ_at_a_far_finer_scale_than_the_c
     rng = np.random.default_rng(0)
     pair = rng.integers(12, size=3000)
     arm = rng.integers(2, size=3000)
-    x = rng.normal(size=(12, 10))[pair] + 0.004 * arm[:, None] * rng.normal(size=(12, 10))[pair]
-    x += rng.normal(0, 0.0005, x.shape)
+    x = rng.normal(size=(12, 10))[pair] + 0.001 * arm[:, None] * rng.normal(size=(12, 10))[pair]
+    x += rng.normal(0, 0.0001, x.shape)
     shown = np.where(np.arange(3000)[:, None] < 150, np.eye(2)[arm], np.nan)
     model = dm.AutoMIML(n_landmarks=50).fit(x, shown)
     without = dm.AutoMIML(n_landmarks=50, walk=False).fit(x, shown)

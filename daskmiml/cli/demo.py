@@ -11,7 +11,8 @@ from daskmiml.cli.console import print_table, progress_bars, say
 from daskmiml.cli.stream import tell
 
 SHOWN_BAGS = 8
-KNOWN_DIGITS, TRAINING_IMAGES = 8, 800
+KNOWN_DIGITS = 8
+TRAINING_IMAGES = 800
 
 
 @click.command()
@@ -49,9 +50,11 @@ def _rank_digits(folder: str, with_report: bool) -> list[Any]:
 
     model = dm.AutoMIML().fit(bags)
     say(f"AutoMIML chose {model.summary()}.\n")
-    scores, labels = model.scores_[hidden], truth.labels[hidden]
+    scores = model.scores_[hidden]
+    labels = truth.labels[hidden]
     predicted = fitted(model).calibration.predict(scores)
-    header, rows = ["unlabelled bag", "holds", "predicted", "ranking"], []
+    header = ["unlabelled bag", "holds", "predicted", "ranking"]
+    rows = []
     for place, bag in enumerate(truth.ids[hidden[:SHOWN_BAGS]]):
         digits = np.flatnonzero(labels[place]), np.flatnonzero(predicted[place]), np.argsort(-scores[place])
         rows.append([bag, *(" ".join(map(str, part)) for part in digits)])
@@ -79,7 +82,9 @@ def _discover_digits(with_report: bool) -> list[Any]:
     digits = np.asarray(images.labels).argmax(axis=1)
     train = np.flatnonzero(digits[:TRAINING_IMAGES] < KNOWN_DIGITS)
     model = dm.MuPND().fit(images[train], images.labels.take(train).take_columns(slice(KNOWN_DIGITS)))
-    arriving, digits, results = images[TRAINING_IMAGES:].with_labels(None), digits[TRAINING_IMAGES:], []
+    arriving = images[TRAINING_IMAGES:].with_labels(None)
+    digits = digits[TRAINING_IMAGES:]
+    results = []
     say(f"\nMuPND has learned the digits 0 to {KNOWN_DIGITS - 1}. Now {len(arriving)} images of all ten arrive.")
     for result in model.process_stream(arriving[start : start + 100] for start in range(0, len(arriving), 100)):
         tell(model, result)
@@ -87,7 +92,8 @@ def _discover_digits(with_report: bool) -> list[Any]:
     rows = [("discovered", "is mostly", "precision", "recall")]
     for name, chosen in zip(model.discoveries_, model.predict(arriving).T[KNOWN_DIGITS:] > 0, strict=True):
         digit = np.bincount(digits[chosen], minlength=1).argmax()
-        precision, recall = np.mean(digits[chosen] == digit), np.mean(chosen[digits == digit])
+        precision = np.mean(digits[chosen] == digit)
+        recall = np.mean(chosen[digits == digit])
         rows.append((name, str(digit), f"{precision:.2f}", f"{recall:.2f}"))
     say()
     print_table(rows)

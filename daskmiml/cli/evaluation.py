@@ -72,6 +72,7 @@ def evaluate(
 
 
 def _as_json(result: Any) -> dict[str, Any]:
-    mean, std = result.mean, result.std
+    mean = result.mean
+    std = result.std
     metrics = {name: {"mean": mean[name], "std": std[name], "folds": v.tolist()} for name, v in result.per_fold.items()}
     return {**metrics, "seconds": result.seconds}

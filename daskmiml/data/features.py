@@ -21,7 +21,8 @@ def match_features(instances: Array, names: list[str] | None, n_expected: int, e
         spelling = {folded(name): name for name in expected}
         if len(spelling) == len(expected) and len(set(map(folded, names))) == len(names):
             names = [spelling.get(folded(name), name) for name in names]
-        missing, extra = sorted(set(expected) - set(names)), sorted(set(names) - set(expected))
+        missing = sorted(set(expected) - set(names))
+        extra = sorted(set(names) - set(expected))
         if missing or extra:
             found = {"lacks": missing, "has the extra": extra}
             faults = [f"{fault} {some(columns)}" for fault, columns in found.items() if columns]

@@ -48,7 +48,8 @@ def split_cells(text: str) -> list[str]:
     """The cells between commas, with any quotes still on."""
     if "'" not in text and '"' not in text:
         return [cell.strip() for cell in text.split(",")]
-    cells, place = [], 0
+    cells = []
+    place = 0
     while found := CELL.match(text, place):
         cells.append(found[1].strip())
         if not found[2]:
@@ -87,7 +88,8 @@ def read_header(lines: Iterator[tuple[int, str]]) -> Header:
             relation = line[len(word) :]
         elif word == "@end" and bag is not None:
             attributes.append(bag._replace(inner=tuple(inner)))
-            bag, inner = None, []
+            bag = None
+            inner = []
         elif (attribute := _attribute(number, line)).kind != "relational":
             (attributes if bag is None else inner).append(attribute)
             check_limit(len(attributes) + len(inner), MOST_FEATURES + MOST_LABELS, "attributes or more")

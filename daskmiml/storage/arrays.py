@@ -279,7 +279,8 @@ def _by_chunk(rows: Rows, size: int) -> Iterator[tuple[int, Rows, Rows]]:
     """Each chunk that holds some of the rows, with their places among the rows and in the chunk."""
     if isinstance(rows, slice):
         for top in range(rows.start // size * size, rows.stop, size):
-            start, stop = max(top, rows.start), min(top + size, rows.stop)
+            start = max(top, rows.start)
+            stop = min(top + size, rows.stop)
             yield top // size, slice(start - rows.start, stop - rows.start), slice(start - top, stop - top)
         return
     for chunk, places in places_by_value(rows // size):
@@ -296,7 +297,9 @@ class ForeignArray(LazyArray):
     def __init__(self, array: zarr.Array) -> None:
         if isinstance(array.store, LocalStore):
             array = zarr.open_array(str(locate(array.store.root)), path=array.path, mode="r")
-        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        self.array = array
+        self.shape = array.shape
+        self.dtype = array.dtype
 
     def block(self, rows: Rows) -> Delayed:
         return task(ForeignArray.read, self, constant(rows))

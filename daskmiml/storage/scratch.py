@@ -104,7 +104,9 @@ class Stage:
     def _cover(self, n_rows: int) -> tuple[list[slice], list[slice]]:
         """The finished ranges, and the gaps between them."""
         names = (re.fullmatch(r"(\d+)-(\d+)\.npz", name) for name in names_in(self.location))
-        done, gaps, reached = [], [], 0
+        done = []
+        gaps = []
+        reached = 0
         for start, stop in [*sorted((int(name[1]), int(name[2])) for name in names if name), (n_rows, n_rows)]:
             if start > reached:
                 gaps.append(slice(reached, start))
