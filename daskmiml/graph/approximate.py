@@ -1,222 +1,207 @@
 """Approximate neighbour search: the exact search's kernel, on only the cells that each query probes.
 
-The instances are laid out cell after cell. A task takes a block of queries from that layout, so that they lie
-close together and probe the same cells, and reads those cells a window at a time. Its results are then
-regrouped into the instances' first order.
+`planning` chooses the cells and the number of probes, and `layout` stores the instances cell after cell. A task
+takes a block of queries from that layout, so that they lie close together and probe the same cells, and reads those
+cells a window at a time. `instance_order` then puts the results back in the order of the instances.
+
+The recall is measured on the plan's sample. If it falls short, the search is repeated with more probes.
 """
 
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from dask.delayed import Delayed
 
 from daskmiml.components import component
-from daskmiml.errors import StoreError
 from daskmiml.graph.exact import STAGE
-from daskmiml.graph.planning import SearchPlan, plan_search
-from daskmiml.graph.space import Space
-from daskmiml.kernels import cells, selection
-from daskmiml.kernels.selection import NO_LIMIT, Points, Shortlists, Sketcher, padded
-from daskmiml.runtime.arrays import Array, Blocked, LazyArray, Rows, block, natural_blocks, row_numbers
-from daskmiml.runtime.blocks import cut
+from daskmiml.graph.instance_order import InInstanceOrder, as_results
+from daskmiml.graph.layout import N_ID_COLUMNS, lay_out, read_points, window_rows
+from daskmiml.graph.planning import plan_search
+from daskmiml.graph.space import BLOCKS_PER_THREAD, Space
+from daskmiml.kernels import block_search, cells
+from daskmiml.kernels.block_search import SPARE_PLACES
+from daskmiml.kernels.cells import QueriesByCell
+from daskmiml.kernels.points import Points, Sketcher
+from daskmiml.kernels.selection import NO_LIMIT, Shortlists, Visits
+from daskmiml.runtime.arrays import Array, Blocked, LazyArray
 from daskmiml.runtime.resources import memory_per_thread
-from daskmiml.runtime.tasks import compute_in_order, constant, share, task
-from daskmiml.storage.arrays import StoredArray
+from daskmiml.runtime.tasks import share, task
 from daskmiml.storage.scratch import Stage, Stages
-from daskmiml.storage.shuffle import Grouped, fill, sort_by_group
+from daskmiml.storage.shuffle import Grouped, MadeBlock, Recipe, Sizing
 
-LAYOUT_CHUNK_BYTES, WINDOW_BYTES = 1_000_000, 4_000_000
-GROUP_ROWS = 2048  # instances whose results are regrouped together
+PROBE_GROWTH = 1.5  # after a search that fell short; less may need more searches, and more overshoots
+FIRST_ROUND_DIVISOR = 20  # one probe in this many goes first; more set tighter limits, but set them later
+CAPACITY_PER_NEIGHBOR = 1.5  # of a shortlist; below the exact search's, so that a task holds more queries
+
+QUERY_OVERHEAD_BYTES = 100  # an allowance for padding, and for a query's index, group, limit and count
+LARGEST_BLOCK_BYTES = 10**9  # however much memory there is, since an unfinished block is lost when a job is killed
+DISK_BYTES_PER_VALUE = 5  # a float32, and an allowance for sketches, whose width isn't known before the plan
+
+# Whether a cache keeps a stage.
+LASTING = True
+TEMPORARY = False
 
 
 @component("cell-index", large_fields=("layout",))
 class Index(NamedTuple):
-    layout: Array  # by cell: a scaled instance, its sketch if that is narrower, and the bits of its index and group
-    cell_starts: np.ndarray
+    """An inverted file: the instances by cell, and how to find the cells that a query probes."""
+
+    layout: Array  # the records that `graph.layout` describes
+    cell_starts: np.ndarray  # (n_cells + 1,): rows of the layout
     sketcher: Sketcher
-    centres: np.ndarray
+    centres: np.ndarray  # (n_cells, n_axes)
     n_probes: int
 
+    @property
+    def n_cells(self) -> int:
+        return len(self.centres)
+
     def search_from(self, queries: Space, k: int) -> Blocked:
-        ranges = cut(len(queries), **self.sizing(k))
-        shared = share(self, len(ranges))
-        blocks = [task(_search_new, queries.points(rows, self.sketcher), shared, k) for rows in ranges]
+        """The (n, k) keys of queries from outside."""
+        ranges = self.sizing(k).cut(len(queries))
+        index = share(self, len(ranges))
+        blocks = [task(_search_new, queries.points(rows, self.sketcher), index, k) for rows in ranges]
         return Blocked.over(ranges, blocks, k, np.int64)
 
-    def sizing(self, k: int) -> dict[str, int]:
-        """The more queries a task holds, the fewer times the layout is read."""
-        each = 4 * (self.layout.shape[1] + self.centres.shape[1]) + 8 * _room(k) + 8 * self.n_probes + 100
-        return {"row_bytes": each, "budget": min(memory_per_thread() * 2 // 3, 10**9), "per_thread": 2}
+    def sizing(self, k: int) -> Sizing:
+        """Large blocks: the more queries a task holds, the fewer times the layout is read."""
+        point_bytes = 4 * (self.layout.shape[1] + self.centres.shape[1])
+        shortlist_bytes = 8 * _capacity(k)
+        probe_bytes = 8 * self.n_probes  # an int32 by query, and one by cell
+        return Sizing(
+            row_bytes=point_bytes + shortlist_bytes + probe_bytes + QUERY_OVERHEAD_BYTES,
+            per_thread=BLOCKS_PER_THREAD,
+            budget=min(memory_per_thread() * 2 // 3, LARGEST_BLOCK_BYTES),  # the rest is for windows and results
+        )
 
-    def points(self, records: np.ndarray) -> Points:
-        indices, groups = records[:, -2:].view(np.uint32).T.astype(np.int64, order="C")
-        width = len(self.sketcher.middle)
-        if self.sketcher.axes is None:
-            return self.sketcher.points(records[:, :width], indices, groups)
-        return Points(padded(records[:, :width]), records[:, width:-2], indices, groups)
+    def read(self, rows: slice) -> Points:
+        return read_points(self.layout, rows, self.sketcher)
+
+
+class Neighbors(NamedTuple):
+    keys: LazyArray  # (n, k), ascending in each row and padded with NO_LIMIT
+    cell_index: Index | None  # None after an exact search
+    recall: float  # measured on a sample
 
 
 def disk_needed(space: Space, k: int) -> int:
-    """The layout, beside first its unsorted copy and then the neighbours."""
-    return len(space) * (5 * (space.width + 2) + max(5 * (space.width + 2), 8 * (k + 1)))
+    """The layout, beside first the copy that it is gathered from and then the neighbours."""
+    record_bytes = DISK_BYTES_PER_VALUE * (space.width + N_ID_COLUMNS)
+    result_bytes = 8 * (k + 1)
+    return len(space) * (record_bytes + max(record_bytes, result_bytes))
 
 
-def search_approximate(space: Space, k: int, recall: float, stages: Stages) -> tuple[LazyArray, Index, float]:
-    """The keys, the index, and the recall measured on a sample."""
-    home = stages("layout", True)
+def search_approximate(space: Space, k: int, recall: float, stages: Stages) -> Neighbors:
+    layout_stage = stages("layout", LASTING)
     make_plan = partial(plan_search, space, k, recall)
-    plan = home.remember("plan", make_plan) if home else make_plan()
-    index = Index(*_lay_out(space, plan, home, stages), plan.sketcher, plan.centres, plan.n_probes)
+    plan = make_plan() if layout_stage is None else layout_stage.remember("plan", make_plan)
+    layout = lay_out(space, plan, layout_stage, sorting_stage=stages("unsorted", TEMPORARY))
+    index = Index(
+        layout=layout.records,
+        cell_starts=layout.cell_starts,
+        sketcher=plan.sketcher,
+        centres=plan.centres,
+        n_probes=plan.n_probes,
+    )
     while True:
-        keys = _search_own(index, k, stages(f"neighbors-{index.n_probes}", True))
+        keys = _search_own_instances(index, k, stages(f"neighbors-{index.n_probes}", LASTING))
         measured = plan.recall(keys.sampled(plan.queries))
-        if measured >= recall or index.n_probes == len(index.centres):
-            return keys, index, measured
-        index = index._replace(n_probes=min(index.n_probes * 3 // 2 + 1, len(index.centres)))
+        if measured >= recall or index.n_probes == index.n_cells:
+            return Neighbors(keys=keys, cell_index=index, recall=measured)
+        more_probes = int(PROBE_GROWTH * index.n_probes) + 1
+        index = index._replace(n_probes=min(more_probes, index.n_cells))
 
 
-def _lay_out(space: Space, plan: SearchPlan, home: Stage | None, stages: Stages) -> tuple[Array, np.ndarray]:
-    sketch_width = 0 if plan.sketcher.axes is None else plan.sketcher.axes.shape[1] + 2
-    shape, title, unsorted = (len(space), space.width + sketch_width + 2), "Laying out cells", stages("unsorted", False)
-    centres = share(plan.centres, 2)
+def _search_own_instances(index: Index, k: int, stage: Stage | None) -> InInstanceOrder:
+    shared_index = share(index, n_tasks=2)  # any number above 1 sends it now
 
-    def by_cell(rows: slice) -> Delayed:
-        return task(_by_cell, space.points(rows, plan.sketcher), centres, space.width, sketch_width)
+    def results_of(rows: slice) -> Delayed:
+        return task(_search_block, shared_index, rows, k)
 
-    @cache
-    def grouped() -> Grouped:
-        """Not needed where an earlier run finished the layout."""
-        return Grouped.build(unsorted, shape, np.float32, by_cell, title, row_bytes=12 * shape[1])
-
-    if not (home and home.is_finished(len(space))):
-        grouped()
-    starts = home.remember("starts", lambda: grouped().group_starts) if home else grouped().group_starts
-    layout, *_ = fill(
-        home, shape, np.float32, lambda rows: task(_with_no_note, grouped().block(rows)), title, LAYOUT_CHUNK_BYTES,
-        row_bytes=4 * shape[1],
-    )  # fmt: skip
-    if unsorted:
-        unsorted.remove()
-    return layout, starts
+    shape = (len(index.layout), 1 + k)
+    recipe = Recipe(shape=shape, dtype=np.int64, make=results_of, sizing=index.sizing(k), title=STAGE)
+    return InInstanceOrder(Grouped.build(stage, recipe))
 
 
-def _search_own(index: Index, k: int, stage: Stage | None) -> "InFirstOrder":
-    n, shared = len(index.layout), share(index, 2)
-
-    def make(rows: slice) -> Delayed:
-        return task(_search_block, shared, rows, k)
-
-    return InFirstOrder(Grouped.build(stage, (n, k + 1), np.int64, make, STAGE, **index.sizing(k)))
-
-
-class InFirstOrder(LazyArray):
-    """The keys of each instance, from records that start with its index and are grouped by ranges of it."""
-
-    def __init__(self, records: Grouped) -> None:
-        self.records, self.shape, self.dtype = records, (len(records), records.shape[1] - 1), records.dtype
-
-    def block(self, rows: Rows) -> Delayed:
-        numbers = row_numbers(rows)
-        first, last = numbers.min() // GROUP_ROWS * GROUP_ROWS, (numbers.max() // GROUP_ROWS + 1) * GROUP_ROWS
-        covering = slice(int(first), int(min(last, len(self))))
-        return task(_in_first_order, self.records.block(covering), covering, constant(rows))
-
-    def sampled(self, rows: np.ndarray) -> np.ndarray:
-        """Some rows from all over, in one pass that needs no regrouping."""
-        runs = self.records.runs
-        blocks = natural_blocks(runs)
-        tasks = (task(_records_of, block(runs, part), rows) for part in blocks)
-        found = np.concatenate(list(compute_in_order(tasks, len(blocks), "Measuring recall")))
-        return found[np.argsort(found[:, 0])][np.argsort(np.argsort(rows)), 1:]
+def _search_block(index: Index, rows: slice, k: int) -> MadeBlock:
+    """Search for some rows of the layout itself."""
+    queries = _read_by_windows(index, rows)
+    keys = _search(queries, index, k)
+    indices = queries.indices
+    del queries  # makes room for the results
+    return as_results(indices, keys, n_instances=len(index.layout))
 
 
-def _records_of(records: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return records[np.isin(records[:, 0], rows)]
-
-
-def _in_first_order(records: np.ndarray, covering: slice, rows: Rows) -> np.ndarray:
-    order = np.argsort(records[:, 0])
-    if not np.array_equal(records[order, 0], row_numbers(covering)):
-        raise StoreError("the neighbours on disk don't fit together; delete the scratch or cache folder")
-    return records[order[row_numbers(rows) - covering.start], 1:]
-
-
-def _by_cell(points: Points, centres: np.ndarray, width: int, sketch_width: int) -> tuple[np.ndarray, np.ndarray]:
-    names = np.column_stack([points.indices, points.groups]).astype(np.uint32).view(np.float32)
-    homes = cells.home_cells(points.sketch[:, :-2], centres)
-    records = np.hstack([points.values[:, :width], points.sketch[:, :sketch_width], names])
-    return sort_by_group(records, homes, len(centres))
-
-
-def _with_no_note(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return values, np.zeros(0)
-
-
-def _search_block(index: Index, rows: slice, k: int) -> tuple[np.ndarray, np.ndarray]:
-    queries: Points | None = None
-    size = _window_rows(index)
-    for start in range(rows.start, rows.stop, size):  # a window at a time, so that no second copy is held
-        part = index.points(_read(index.layout, slice(start, min(start + size, rows.stop))))
-        queries = queries or Points(*(np.empty((rows.stop - rows.start, *f.shape[1:]), f.dtype) for f in part))
-        for whole, field in zip(queries, part, strict=True):
-            whole[start - rows.start :][: len(field)] = field
-    assert queries is not None
-    keys, indices = _search(queries, index, k), queries.indices
-    del queries
-    order, records = np.argsort(indices), np.empty((len(keys), k + 1), np.int64)
-    records[:, 0] = indices[order]
-    records[np.argsort(order), 1:] = keys
-    return records, np.bincount(indices // GROUP_ROWS, minlength=-(-len(index.layout) // GROUP_ROWS)).astype(np.int32)
+def _read_by_windows(index: Index, rows: slice) -> Points:
+    """A window at a time, so that no second copy of the whole block is held."""
+    size = window_rows(index.layout)
+    whole: Points | None = None
+    for start in range(rows.start, rows.stop, size):
+        stop = min(start + size, rows.stop)
+        window = index.read(slice(start, stop))
+        if whole is None:
+            whole = window.empty_like(rows.stop - rows.start)
+        whole.put(slice(start - rows.start, stop - rows.start), window)
+    assert whole is not None
+    return whole
 
 
 def _search_new(queries: Points, index: Index, k: int) -> np.ndarray:
-    return _search(queries, index, k).copy()
+    return _search(queries, index, k).copy()  # a view would keep the whole shortlists alive
 
 
 def _search(queries: Points, index: Index, k: int) -> np.ndarray:
-    n_cells = len(index.centres)
-    probes = cells.nearest_cells(queries.sketch[:, :-2], index.centres, index.n_probes)
-    lists = Shortlists.start(np.full(len(probes), NO_LIMIT), _room(k))
+    probes = cells.nearest_cells(queries.coordinates, index.centres, index.n_probes)
+    lists = Shortlists.start(np.full(queries.n_points, NO_LIMIT), _capacity(k))
+
     # The nearest cells go first, and set limits that spare most of the measuring in the rest.
-    nearest = index.n_probes // 20 + 1
-    for first, last in ((0, nearest), (nearest, index.n_probes)):
-        visitors, starts = cells.visitors(probes, first, last, n_cells)
-        _visit(queries, lists, index, visitors, starts, k, first == 0)
+    n_first = index.n_probes // FIRST_ROUND_DIVISOR + 1
+    for ranks in (range(n_first), range(n_first, index.n_probes)):
+        by_cell = cells.queries_by_cell(probes, ranks.start, ranks.stop, index.n_cells)
+        _probe_cells(queries, lists, index, by_cell, k, start_narrow=ranks.start == 0)
         lists.tighten(k)
 
-    # A query whose cells hold too few instances outside its own group gets all of them.
-    short = np.flatnonzero(lists.counts < k).astype(np.int32)
-    if len(short) and index.n_probes < n_cells:
-        lists.counts[short] = 0
-        everything = index._replace(cell_starts=index.cell_starts[[0, -1]])
-        _visit(queries, lists, everything, short, np.array([0, len(short)]), k, True)
+    # A query whose cells hold too few instances outside its own group starts again, and probes everything.
+    short_rows = np.flatnonzero(lists.counts < k).astype(np.int32)
+    if len(short_rows) and index.n_probes < index.n_cells:
+        lists.counts[short_rows] = 0
+        as_one_cell = index._replace(cell_starts=index.cell_starts[[0, -1]])
+        by_cell = QueriesByCell(rows=short_rows, offsets=np.array([0, len(short_rows)]))
+        _probe_cells(queries, lists, as_one_cell, by_cell, k, start_narrow=True)
     return lists.best(k)
 
 
-def _visit(
-    queries: Points, lists: Shortlists, index: Index, visitors: np.ndarray, starts: np.ndarray, k: int, first: bool
+def _probe_cells(
+    queries: Points, lists: Shortlists, index: Index, by_cell: QueriesByCell, k: int, *, start_narrow: bool
 ) -> None:
-    """Read the cells that have visitors. Windows lie at fixed places, so a query's result ignores its block."""
-    size = _window_rows(index)
+    """Read the cells that any query probes, and offer them to those queries."""
+    for visits in _visits_by_window(index, by_cell):
+        first_row = int(visits.row_starts[0])
+        end_row = int(visits.row_stops[-1])
+        reference = index.read(slice(first_row, end_row))
+        in_reference = visits._replace(row_starts=visits.row_starts - first_row, row_stops=visits.row_stops - first_row)
+        block_search.probe(queries, lists, reference, in_reference, by_cell.rows, k, start_narrow=start_narrow)
+
+
+def _visits_by_window(index: Index, by_cell: QueriesByCell) -> list[Visits]:
+    """The probed cells, cut at the edges of windows. Those lie at fixed rows, so a query's result ignores its block."""
+    size = window_rows(index.layout)
     edges = np.union1d(index.cell_starts, np.arange(0, len(index.layout), size))
-    owners = np.searchsorted(index.cell_starts, edges[:-1], "right") - 1
-    pieces = np.column_stack([edges[:-1], edges[1:], starts[owners], starts[owners + 1]])
-    pieces = pieces[pieces[:, 3] > pieces[:, 2]]
-    for window in np.split(pieces, np.flatnonzero(np.diff(pieces[:, 0] // size)) + 1) if len(pieces) else ():
-        top = window[0, 0]
-        reference = index.points(_read(index.layout, slice(int(top), int(window[-1, 1]))))
-        selection.probe(queries, lists, reference, window - [top, top, 0, 0], visitors, k, first)
+    cell_of_run = np.searchsorted(index.cell_starts, edges[:-1], "right") - 1
+    visits = Visits(
+        row_starts=edges[:-1],
+        row_stops=edges[1:],
+        query_starts=by_cell.offsets[cell_of_run],
+        query_stops=by_cell.offsets[cell_of_run + 1],
+    )
+    probed_runs = np.flatnonzero(visits.query_stops > visits.query_starts)
+    if len(probed_runs) == 0:
+        return []
+    windows = visits.row_starts[probed_runs] // size
+    window_starts = np.flatnonzero(np.diff(windows)) + 1
+    return [visits.take(runs) for runs in np.split(probed_runs, window_starts)]
 
 
-def _read(layout: Array, rows: slice) -> np.ndarray:
-    return layout.read(rows) if isinstance(layout, StoredArray) else layout[rows]
-
-
-def _window_rows(index: Index) -> int:
-    """Whole chunks of the layout."""
-    return max(LAYOUT_CHUNK_BYTES // (4 * index.layout.shape[1]), 1) * (WINDOW_BYTES // LAYOUT_CHUNK_BYTES)
-
-
-def _room(k: int) -> int:
-    return k * 3 // 2 + 8
+def _capacity(k: int) -> int:
+    return int(CAPACITY_PER_NEIGHBOR * k) + SPARE_PLACES

@@ -1,4 +1,9 @@
-"""Plan an approximate search from the true neighbours of a sample: its sketches, its cells, and how many to probe."""
+"""Plan an approximate search from the true neighbours of a sample: its sketches, its cells, and how many to probe.
+
+A true neighbour is found if its cell is probed and the sketches let it through. Both can be checked without
+searching, so one exact search of a few hundred queries tells the recall of any number of probes. The same queries
+measure the recall afterwards.
+"""
 
 from typing import NamedTuple
 
@@ -6,127 +11,171 @@ import numpy as np
 
 from daskmiml.components import component
 from daskmiml.graph.exact import scan_all
+from daskmiml.graph.sketch_choice import SketchChoice, Truth, Workload, choose_sketcher
 from daskmiml.graph.space import Space
 from daskmiml.kernels import cells
-from daskmiml.kernels.selection import NO_LIMIT, Sketcher, neighbor_indices, squared_distances
+from daskmiml.kernels.points import Sketcher, squared_lengths
+from daskmiml.kernels.scaling import Scaling
+from daskmiml.kernels.selection import DISTANCE_SHIFT, NO_LIMIT, neighbor_indices, squared_distances
 from daskmiml.runtime.arrays import block
 from daskmiml.runtime.blocks import cut
 from daskmiml.runtime.tasks import compute, compute_in_order, constant, task
 
-QUERIES, NEIGHBORS_EACH = 768, 8
-ROWS_PER_CENTRE, KMEANS_VALUES, KMEANS_STEPS = 32, 12_000_000, 4
-RANKS = (16, 24, 32, 48, 64, 96, 128, 192, 256)  # the numbers of axes to try
-ERRORS = 2.0  # standard errors between the recall asked for and the one planned
+SEED = 0  # fixed, so that the same instances always get the same plan
+
+# The higher the recall, the rarer the misses that have to be counted, and the more queries that takes.
+USUAL_QUERIES = 768  # more estimate the recall better, but each is searched exactly
+USUAL_MISS_RATE = 0.05  # that of the default recall, which the usual queries serve
+MOST_QUERIES_FACTOR = 8  # bounds the cost of planning for a recall near 1
+NEARLY_ONE = 1.0001  # keeps the miss rate above 0
+NEIGHBORS_EACH = 8  # checked for each query; not all k, since their rows must be fetched
+
+# The misses that a recall allows are divided up.
+SKETCH_LOSS_DIVISOR = 8  # the sketches may cause one in this many; more make them tighter, but need more probes
+RESERVE_DIVISOR = 10  # one in this many is held back, since falling short means searching again
+STANDARD_ERRORS = 2.0  # between the recall planned and the one asked for, for the same reason
+
+# Smaller cells fit a neighbourhood better, but make smaller products and more centres to rank.
+FEWEST_CELL_ROWS = 256  # so that a cell makes a product worth a BLAS call
+CELL_ROWS_PER_NEIGHBOR = 2  # so that a query's own cell can fill its shortlist
+CELL_ROWS_PER_ROOT = 0.3  # times √n, so that ranking the centres and scanning the cells grow alike
+ASSUMED_PROBES = 60  # for the cost of the sketches, which are chosen before the probes can be counted
+
+KMEANS_ROWS_PER_CENTRE = 32  # more place the centres better, and take longer
+KMEANS_FEWEST_ROWS_PER_CENTRE = 8  # even past KMEANS_VALUES, lest the centres be little more than single rows
+KMEANS_VALUES = 12_000_000  # bounds the sample, which the driver holds, to 48 MB
+KMEANS_STEPS = 4  # few, since rough cells cost only probes, and never recall
+KMEANS_FEWEST_BLOCK_ROWS = 4096  # so that a task outweighs its scheduling
 STAGE = "Planning the search"
 
 
 @component("search-plan")
 class SearchPlan(NamedTuple):
     sketcher: Sketcher
-    centres: np.ndarray
+    centres: np.ndarray  # (n_cells, n_axes)
     n_probes: int
-    queries: np.ndarray  # rows of the sample
-    truth: np.ndarray  # the keys of their true neighbours
+    queries: np.ndarray  # (n_queries,): the instances whose true neighbours are known
+    truth: np.ndarray  # (n_queries, k): the keys of those neighbours
 
     def recall(self, found: np.ndarray) -> float:
-        """Of the keys found for the sample. A neighbour as near as the true last one counts."""
-        wanted = self.truth != NO_LIMIT
-        hits = (found != NO_LIMIT) & (found >> 32 <= self.truth[:, -1:] >> 32)
-        return float(hits.sum() / max(wanted.sum(), 1)) if wanted.any() else 1.0
+        """Of the keys found for the queries. A neighbour as near as the true last one counts."""
+        n_wanted = np.count_nonzero(self.truth != NO_LIMIT)
+        if n_wanted == 0:
+            return 1.0
+        farthest = self.truth[:, -1:] >> DISTANCE_SHIFT
+        is_near_enough = (found >> DISTANCE_SHIFT) <= farthest
+        n_hits = np.count_nonzero(is_near_enough & (found != NO_LIMIT))
+        return float(n_hits / n_wanted)
 
 
 def plan_search(space: Space, k: int, recall: float) -> SearchPlan:
-    rng = np.random.default_rng(0)
-    # The higher the recall, the rarer the misses that have to be counted.
-    queries = space.sample_points(int(QUERIES * np.clip(0.05 / (1.0001 - recall), 1, 8)))
-    (truth,) = compute([scan_all(constant(queries), space, k)], STAGE)
-    x, found = space.sample[: len(truth)], (truth != NO_LIMIT).sum(axis=1, keepdims=True)
-    ranks = (np.arange(NEIGHBORS_EACH) + rng.random((len(x), 1))) * found // NEIGHBORS_EACH
-    keys = np.take_along_axis(truth, ranks.astype(int), 1)
-    picked = np.where(found, neighbor_indices(keys), queries.indices[:, None])
-    neighbors = space.scaling.apply(space.instances[picked.ravel()]).reshape(len(x), NEIGHBORS_EACH, -1)
-    reach = squared_distances(truth[:, -1])
+    rng = np.random.default_rng(SEED)
+    queries = space.sample_points(_count_queries(recall))
+    (true_keys,) = compute([scan_all(constant(queries), space, k)], STAGE)
+    truth = constant(_sample_truth(space, queries.indices, true_keys, rng))
 
-    cell_rows = int(max(256, 2 * k, 0.3 * np.sqrt(len(space))))
-    arguments = map(constant, (space.sample, space.middle, neighbors, reach))
-    ((sketcher, passes),) = compute([task(_choose_sketcher, *arguments, len(space), 60 * cell_rows, (1 - recall) / 8)])
-    centres = _kmeans(space, sketcher, max(len(space) // cell_rows, 1), rng)
-    (n_probes,) = compute([task(_count_probes, *map(constant, (sketcher, centres, x, neighbors, passes)), recall)])
-    return SearchPlan(sketcher, centres, n_probes, queries.indices, truth)
+    cell_rows = int(max(FEWEST_CELL_ROWS, CELL_ROWS_PER_NEIGHBOR * k, CELL_ROWS_PER_ROOT * np.sqrt(len(space))))
+    workload = Workload(
+        n_instances=len(space),
+        scanned_per_query=ASSUMED_PROBES * cell_rows,
+        allowed_loss=(1 - recall) / SKETCH_LOSS_DIVISOR,
+    )
+    (choice,) = compute([task(choose_sketcher, constant(space.sample), constant(space.middle), truth, workload)])
+    n_cells = max(len(space) // cell_rows, 1)
+    centres = _kmeans(space, choice.sketcher, n_cells, rng)
+    (n_probes,) = compute([task(_count_probes, constant(choice), constant(centres), truth, recall)])
+    return SearchPlan(
+        sketcher=choice.sketcher, centres=centres, n_probes=n_probes, queries=queries.indices, truth=true_keys
+    )
 
 
-def _choose_sketcher(
-    sample: np.ndarray, middle: np.ndarray, neighbors: np.ndarray, reach: np.ndarray, n_rows: int, scanned: int,
-    loss: float,
-) -> tuple[Sketcher, np.ndarray]:  # fmt: skip
-    """The sketches that cost least, and which of the true neighbours get past them.
+def _count_queries(recall: float) -> int:
+    rarity = USUAL_MISS_RATE / (NEARLY_ONE - recall)
+    return int(USUAL_QUERIES * np.clip(rarity, 1, MOST_QUERIES_FACTOR))
 
-    Fewer axes make the scan cheaper, but let more pairs through to be measured. The costs are rough nanoseconds.
-    """
-    width, n = sample.shape[1], len(neighbors)
-    best, lowest = (Sketcher(middle), np.ones(neighbors.shape[:2], bool)), scanned * (0.2 + 0.009 * width)
-    if width < 32 or not np.isfinite(reach).all():
-        return best
-    centred = sample[:4096] - middle
-    axes = np.linalg.eigh(centred.T @ centred)[1][:, ::-1]
-    rotated, near = centred @ axes, (neighbors - middle) @ axes
-    few, others = slice(min(n, 256)), slice(min(n, 256), None)
 
-    def admitted(rank: int, rest: np.ndarray | float) -> float:
-        """How many of all the rows a query's final limit lets through."""
-        lengths = np.sum(rotated[:, :rank] ** 2, axis=1) + rest
-        bounds = lengths[few, None] + lengths[others] - 2 * rotated[few, :rank] @ rotated[others, :rank].T
-        return float(np.count_nonzero(bounds <= reach[few, None]) / max(bounds.size, 1) * n_rows)
-
-    needed = admitted(width, 0)
-    for rank in (r for r in RANKS if r < 0.75 * width):
-        rest, near_rest = (np.einsum("...i,...i", part[..., rank:], part[..., rank:]) for part in (rotated, near))
-        room = reach[:, None] - np.sum((near[..., :rank] - rotated[:n, None, :rank]) ** 2, axis=-1)
-        shares = np.clip(room / np.maximum(rest[:n, None] + near_rest, 1e-30), 0, 1)
-        share = float(np.quantile(shares, loss))
-        cost = scanned * (0.2 + 0.009 * rank) + 4 * max(admitted(rank, share * rest) - needed, 0) * (5 + 0.08 * width)
-        if cost < lowest:
-            best, lowest = (Sketcher(middle, np.ascontiguousarray(axes[:, :rank]), share), shares >= share), cost
-    return best
+def _sample_truth(space: Space, query_rows: np.ndarray, true_keys: np.ndarray, rng: np.random.Generator) -> Truth:
+    """For each query, neighbours at evenly spaced ranks from a random start."""
+    n_queries = len(true_keys)
+    n_found = (true_keys != NO_LIMIT).sum(axis=1, keepdims=True)
+    positions = np.arange(NEIGHBORS_EACH) + rng.random((n_queries, 1))
+    ranks = (positions * n_found // NEIGHBORS_EACH).astype(int)
+    keys = np.take_along_axis(true_keys, ranks, axis=1)
+    # A query without any neighbour stands in for its own.
+    rows = np.where(n_found > 0, neighbor_indices(keys), query_rows[:, None])
+    neighbors = space.scaling.apply(space.instances[rows.ravel()])
+    return Truth(
+        queries=space.sample[:n_queries],
+        neighbors=neighbors.reshape(n_queries, NEIGHBORS_EACH, -1),
+        radii=squared_distances(true_keys[:, -1]),
+    )
 
 
 def _kmeans(space: Space, sketcher: Sketcher, n_cells: int, rng: np.random.Generator) -> np.ndarray:
-    width = space.width if sketcher.axes is None else sketcher.axes.shape[1]
-    size = min(len(space), max(min(ROWS_PER_CENTRE * n_cells, KMEANS_VALUES // width), 8 * n_cells))
-    rows, how = np.sort(rng.choice(len(space), size, replace=False)), constant((space.scaling, sketcher))
-    parts = cut(size, 8 * space.width * len(space) // size // 4, least=4096)
-    tasks = (task(_project, block(space.instances, rows[part]), how) for part in parts)
-    sample = np.concatenate(list(compute_in_order(tasks, len(parts), STAGE)))
-    blocks = [constant(sample[part]) for part in cut(size, 4 * width, least=4096)]
+    """At most `n_cells` centres, in the coordinates of the sketches."""
+    affordable = min(KMEANS_ROWS_PER_CENTRE * n_cells, KMEANS_VALUES // sketcher.n_axes)
+    size = min(len(space), max(affordable, KMEANS_FEWEST_ROWS_PER_CENTRE * n_cells))
+    rows = np.sort(rng.choice(len(space), size, replace=False))
+    sample = _projected_rows(space, sketcher, rows)
+
+    parts = cut(size, 4 * sketcher.n_axes, least=KMEANS_FEWEST_BLOCK_ROWS)
+    blocks = [constant(sample[part]) for part in parts]
     centres = constant(sample[rng.choice(size, n_cells, replace=False)])
     for _ in range(KMEANS_STEPS):
-        centres = task(_move_centres, [task(cells.cell_sums, part, centres) for part in blocks])
-    return compute([task(cells.in_tour_order, centres)], STAGE)[0]
+        sums = [task(cells.cell_sums, coordinates, centres) for coordinates in blocks]
+        centres = task(_cell_means, sums)
+    (ordered,) = compute([task(cells.in_spatial_order, centres)], STAGE)
+    return ordered
 
 
-def _project(x: np.ndarray, how: tuple) -> np.ndarray:
-    scaling, sketcher = how
-    return sketcher.project(scaling.apply(x))
+class _Projection(NamedTuple):
+    scaling: Scaling
+    sketcher: Sketcher
 
 
-def _move_centres(parts: list[np.ndarray]) -> np.ndarray:
+def _projected_rows(space: Space, sketcher: Sketcher, rows: np.ndarray) -> np.ndarray:
+    projection = constant(_Projection(scaling=space.scaling, sketcher=sketcher))
+    # The rows lie far apart, so a block is sized by the stretch that it is read from, at half that one's bytes.
+    row_bytes = 2 * space.width * len(space) // len(rows)
+    parts = cut(len(rows), row_bytes, least=KMEANS_FEWEST_BLOCK_ROWS)
+    tasks = (task(_project, block(space.instances, rows[part]), projection) for part in parts)
+    return np.concatenate(list(compute_in_order(tasks, len(parts), STAGE)))
+
+
+def _project(x: np.ndarray, projection: _Projection) -> np.ndarray:
+    return projection.sketcher.project(projection.scaling.apply(x))
+
+
+def _cell_means(sums_by_block: list[np.ndarray]) -> np.ndarray:
     """An empty cell is dropped: it comes of duplicates, which no further centre would split."""
-    sums = np.sum(parts, axis=0)
-    sums = sums[sums[:, -1] > 0]
-    return (sums[:, :-1] / sums[:, -1:]).astype(np.float32)
+    totals = np.sum(sums_by_block, axis=0)
+    sums = totals[:, :-1]
+    counts = totals[:, -1]
+    has_rows = counts > 0
+    return (sums[has_rows] / counts[has_rows, None]).astype(np.float32)
 
 
-def _count_probes(
-    sketcher: Sketcher, centres: np.ndarray, x: np.ndarray, neighbors: np.ndarray, passes: np.ndarray, recall: float
-) -> int:
-    """The fewest probes that reach the recall, less its uncertainty. A neighbour is found if its cell is probed."""
-    homes = cells.home_cells(sketcher.project(neighbors.reshape(-1, x.shape[1])), centres).reshape(len(x), -1)
-    ranks, lengths = np.empty(homes.shape, int), np.einsum("ij,ij->i", centres, centres)
-    for row, (query, wanted) in enumerate(zip(sketcher.project(x), homes, strict=True)):
-        distances = lengths - 2 * (centres @ query)
-        ranks[row] = (distances < distances[wanted, None]).sum(axis=1)
-    for count in np.unique(ranks) + 1:
-        each = ((ranks < count) & passes).mean(axis=1)
-        if each.mean() - ERRORS * each.std() / np.sqrt(len(each)) >= recall + (1 - recall) / 10:
-            return int(count)
+def _count_probes(choice: SketchChoice, centres: np.ndarray, truth: Truth, recall: float) -> int:
+    """The fewest probes whose recall, less its uncertainty, reaches the one asked for."""
+    ranks = _ranks_of_home_cells(choice.sketcher, centres, truth)
+    target = recall + (1 - recall) / RESERVE_DIVISOR
+    for n_probes in np.unique(ranks) + 1:
+        is_found = (ranks < n_probes) & choice.admitted
+        recalls = is_found.mean(axis=1)
+        uncertainty = STANDARD_ERRORS * recalls.std() / np.sqrt(len(recalls))
+        if recalls.mean() - uncertainty >= target:
+            return int(n_probes)
     return len(centres)
+
+
+def _ranks_of_home_cells(sketcher: Sketcher, centres: np.ndarray, truth: Truth) -> np.ndarray:
+    """(n_queries, n_each): how many cells a query probes before it comes to each neighbour's."""
+    n_queries, n_each, n_features = truth.neighbors.shape
+    neighbors = sketcher.project(truth.neighbors.reshape(-1, n_features))
+    homes = cells.home_cells(neighbors, centres).reshape(n_queries, n_each)
+    centre_lengths = squared_lengths(centres)
+    ranks = np.empty(homes.shape, int)
+    for row, query in enumerate(sketcher.project(truth.queries)):
+        distances = centre_lengths - 2 * (centres @ query)  # less the query's own length, which changes no rank
+        ranks[row] = (distances < distances[homes[row], None]).sum(axis=1)
+    return ranks

@@ -1,7 +1,11 @@
 """The walk with restart, P ← (1 - α) Q P + α D, as sparse row-block products.
 
-The state P has a column for each label and a last one, the *mass*, for which every labelled bag restarts
-alike. Labels don't interact, so they are walked in blocks of columns.
+Q holds the normalised links, and D says where each label restarts: at the bags that have it. The state P has a row
+for each bag, a column for each label, and a last column, the *mass*, for which every labelled bag restarts alike.
+A label's column over the mass is its share of all that reaches a bag.
+
+Labels don't interact, so they are walked in blocks of columns, each with its own copy of the mass. Where Q fits in
+a task, one task takes all the steps of a block. Otherwise each step is a task for each block of Q's rows.
 """
 
 import math
@@ -17,7 +21,7 @@ from dask.delayed import Delayed
 from daskmiml.data.bags import Bags
 from daskmiml.data.labels import Labels
 from daskmiml.data.workspace import Workspace, identity
-from daskmiml.graph.links import Graph, Linker
+from daskmiml.graph.links import LINK_BYTES, Graph, Linker
 from daskmiml.kernels.links import step
 from daskmiml.runtime.arrays import Array, Blocked
 from daskmiml.runtime.blocks import between
@@ -26,9 +30,19 @@ from daskmiml.runtime.tasks import compute, compute_in_order, constant, share, t
 from daskmiml.storage.arrays import StoredArray
 
 FAINT_MASS = 1e-6  # a bag that less reaches is ranked mostly by label frequency
+BALANCED_TOLERANCE = 1e-2  # of the error that the steps leave; loose, since only shares of the mass are used
+PAPER_TOLERANCE = 1e-8  # the paper's scores are P itself, which is wanted to the last digit of a float32
+FEWEST_STEPS = 4  # so that labels travel a few links even where α is high
+
 COPIES = 8  # of a block of columns, held while it is walked
-HELD_STATE_BYTES = 32_000_000
-COLUMNS = 63  # labels in a block, at most
+COLUMNS = 63  # labels in a block, at most; with the mass they fill whole vector registers
+HELD_STATE_BYTES = 32_000_000  # a larger state goes to disk, where tasks read it, and isn't sent to them
+STATE_CHUNK_BYTES = 1_000_000  # smaller chunks waste less when few bags are wanted, but each costs a read
+STAGE = "Spreading labels"
+
+# The columns of a state.
+LABELS = slice(None, -1)
+MASS = slice(-1, None)
 
 Multiply = Callable[[np.ndarray], np.ndarray]  # P -> Q P
 
@@ -36,120 +50,178 @@ Multiply = Callable[[np.ndarray], np.ndarray]  # P -> Q P
 class Walk(NamedTuple):
     labels: Labels
     alpha: float
-    corrections: tuple[float, ...]  # the state is found for each of these
+    corrections: tuple[float, ...]  # weights of the second walk; the state is found for each of these
     rows: np.ndarray | slice = slice(None)  # whose state is wanted
+
+    def take_columns(self, columns: slice) -> "Walk":
+        return self._replace(labels=self.labels.take_columns(columns))
 
 
 def run_walks(graph: Graph, walks: Sequence[Walk], stage: str) -> list[np.ndarray]:
     """Each walk's states, of shape (corrections, rows, n_labels + 1)."""
-    columns = _column_blocks(walks[0].labels)
-    jobs = [walk._replace(labels=walk.labels.take_columns(part)) for walk in walks for part in columns]
-    results = _run(graph, jobs, stage)
-    return [join_columns(*islice(results, len(columns))) for _ in walks]
+    column_blocks = _column_blocks(walks[0].labels)
+    parts = [walk.take_columns(columns) for walk in walks for columns in column_blocks]
+    results = _run(graph, parts, stage)
+    states = []
+    for _ in walks:
+        own_results = islice(results, len(column_blocks))
+        states.append(join_columns(*own_results))
+    return states
 
 
 def walk_all(graph: Graph, walk: Walk, workspace: Workspace) -> list[Array]:
-    """The state of every bag, as blocks of columns that each end in the mass. A large one is kept on disk."""
-    title, (n_bags, n_labels) = "Spreading labels", walk.labels.shape
-    jobs = [walk._replace(labels=walk.labels.take_columns(part)) for part in _column_blocks(walk.labels)]
+    """The state of every bag, as blocks of columns that each end in the mass. A large one is kept on disk.
+
+    The walk has a single correction.
+    """
+    n_bags, n_labels = walk.labels.shape
+    parts = [walk.take_columns(columns) for columns in _column_blocks(walk.labels)]
     if 4 * n_bags * n_labels <= HELD_STATE_BYTES:
-        return [result[0] for result in _run(graph, jobs, title)]
-    workspace.scratch.require(4 * n_bags * (n_labels + len(jobs)))
-    parts: list[Array] = []
-    for job in jobs:
-        settings = graph.linker.settings, graph.linker.favoured, job.alpha, job.corrections, job.labels.digest()
-        stage = workspace.scratch.stage("state", workspace.remembered(identity), *settings)
-        stored = stage.array((n_bags, job.labels.shape[1] + 1), np.dtype(np.float32), 1_000_000)
-        stage.remember("written", partial(_walk_into, stored, graph, job, title))
-        parts.append(stored)
-    return parts
+        return [states[0] for states in _run(graph, parts, STAGE)]
+    workspace.scratch.require(4 * n_bags * (n_labels + len(parts)))
+    return [_stored_state(graph, part, workspace) for part in parts]
 
 
 def step_from(linker: Linker, bags: Bags, state: list[Array], alpha: float) -> tuple[Array, ...]:
     """The state of new bags: one step from each block of columns of the fitted state."""
-    ranges, links = linker.link(bags)
-    how, stepped = (share(linker.weights, len(links)), linker.settings.balanced, alpha), []
-    for part in state:
+    links = linker.link(bags)
+    n_tasks = len(links.blocks)
+    weights = share(linker.weights, n_tasks)
+    balanced = linker.settings.balanced
+    stepped = []
+    for columns in state:
         # A task reads a stored block for itself, so that workers never hold more than one.
-        values = share(part, len(links))
-        stepped.append(Blocked.over(ranges, [task(_last_step, rows, values, *how) for rows in links], part.shape[1]))
+        shared_columns = share(columns, n_tasks)
+        blocks = [task(_last_step, rows, shared_columns, weights, balanced, alpha) for rows in links.blocks]
+        stepped.append(Blocked.over(links.ranges, blocks, columns.shape[1]))
     return tuple(stepped)
 
 
 def join_columns(*parts: np.ndarray) -> np.ndarray:
-    return np.concatenate([*(part[..., :-1] for part in parts), parts[0][..., -1:]], axis=-1)
-
-
-def memory_needed(n_bags: int) -> int:
-    """For the narrowest block of columns."""
-    return 2 * COPIES * 4 * n_bags
-
-
-def _walk_into(stored: StoredArray, graph: Graph, job: Walk, stage: str) -> None:
-    stored.write(next(_run(graph, [job], stage))[0], 0)
-
-
-def _column_blocks(labels: Labels) -> list[slice]:
-    n_bags, n_labels = labels.shape
-    width = int(np.clip(memory_per_thread() // (COPIES * 4 * n_bags) - 1, 1, COLUMNS))
-    return between(np.linspace(0, n_labels, -(-n_labels // width) + 1))
-
-
-def _run(graph: Graph, jobs: list[Walk], stage: str) -> Iterator[np.ndarray]:
-    balanced, weights = graph.linker.settings.balanced, share(graph.linker.weights, len(jobs))
-    state_bytes = COPIES * 4 * len(jobs[0].labels) * (jobs[0].labels.shape[1] + 1)
-    if 8 * graph.n_links + state_bytes <= memory_per_thread() * 2 // 3:  # a task holds Q, and takes all the steps
-        tasks = (task(_solve_here, graph.blocks, weights, balanced, constant(job)) for job in jobs)
-        return compute_in_order(tasks, len(jobs), stage)
-    return (_solve(partial(_multiply_by_tasks, graph, weights, stage), balanced, job) for job in jobs)
+    """One state from its blocks of columns, which all have the same mass."""
+    label_columns = [part[..., LABELS] for part in parts]
+    mass = parts[0][..., MASS]
+    return np.concatenate([*label_columns, mass], axis=-1)
 
 
 def label_shares(state: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
     """For a balanced walk: each label's share of the mass that reaches a bag."""
-    return (state[:, :-1] + FAINT_MASS * frequencies) / (state[:, -1:] + FAINT_MASS)
+    return (state[:, LABELS] + FAINT_MASS * frequencies) / (state[:, MASS] + FAINT_MASS)
 
 
 def count_steps(alpha: float, balanced: bool) -> int:
-    """Each step shrinks the error by 1 - α. Only the paper's walk needs P to the last digit."""
-    return max(math.ceil(math.log(1e-2 if balanced else 1e-8) / math.log1p(-alpha)), 4)
+    """Each step shrinks the error by 1 - α."""
+    tolerance = BALANCED_TOLERANCE if balanced else PAPER_TOLERANCE
+    n_steps = math.ceil(math.log(tolerance) / math.log1p(-alpha))
+    return max(n_steps, FEWEST_STEPS)
+
+
+def memory_needed(n_bags: int) -> int:
+    """For the narrowest block of columns: one label, and the mass."""
+    return 2 * _column_bytes(n_bags)
+
+
+def _column_bytes(n_bags: int) -> int:
+    """What one float32 column of the state takes while it is walked."""
+    return COPIES * 4 * n_bags
+
+
+def _column_blocks(labels: Labels) -> list[slice]:
+    n_bags, n_labels = labels.shape
+    n_fitting = memory_per_thread() // _column_bytes(n_bags) - 1  # one column is the mass
+    width = int(np.clip(n_fitting, 1, COLUMNS))
+    n_blocks = math.ceil(n_labels / width)
+    return between(np.linspace(0, n_labels, n_blocks + 1))
+
+
+def _stored_state(graph: Graph, walk: Walk, workspace: Workspace) -> StoredArray:
+    """Walk one block of columns into a stage, unless an earlier run did."""
+    stage = workspace.scratch.stage(
+        "state",
+        workspace.remembered(identity),
+        graph.linker.settings,
+        graph.linker.favoured,
+        walk.alpha,
+        walk.corrections,
+        walk.labels.digest(),
+    )
+    n_bags, n_labels = walk.labels.shape
+    stored = stage.array((n_bags, n_labels + 1), np.dtype(np.float32), STATE_CHUNK_BYTES)
+
+    def write() -> None:
+        states = next(_run(graph, [walk], STAGE))
+        stored.write(states[0], 0)
+
+    stage.remember("written", write)
+    return stored
+
+
+def _run(graph: Graph, walks: list[Walk], stage: str) -> Iterator[np.ndarray]:
+    """The states of walks that are each one block of columns."""
+    balanced = graph.linker.settings.balanced
+    weights = share(graph.linker.weights, len(walks))
+    n_bags, n_labels = walks[0].labels.shape
+    task_bytes = LINK_BYTES * graph.n_links + _column_bytes(n_bags) * (n_labels + 1)
+    if task_bytes <= memory_per_thread() * 2 // 3:  # leaves a third for whatever else the worker holds
+        tasks = (task(_solve_in_one_task, graph.blocks, weights, balanced, constant(walk)) for walk in walks)
+        return compute_in_order(tasks, len(walks), stage)
+    multiply = partial(_multiply_by_tasks, graph, weights, stage)
+    return (_solve(multiply, balanced, walk) for walk in walks)
 
 
 def _solve(multiply: Multiply, balanced: bool, walk: Walk) -> np.ndarray:
-    labels, alpha = walk.labels, np.float32(walk.alpha)
-    steps = count_steps(walk.alpha, balanced)
+    """(corrections, rows, n_labels + 1)."""
+    labels = walk.labels
+    alpha = np.float32(walk.alpha)
+    n_steps = count_steps(walk.alpha, balanced)
 
-    def received(restart: np.ndarray) -> np.ndarray:
-        """P - α D."""
+    def inflow_from(restart: np.ndarray) -> np.ndarray:
+        """P - α D: what a bag receives along its links, without its own restart."""
         inflow = np.zeros_like(restart)
-        for _ in range(steps):
+        for _ in range(n_steps):
             inflow = multiply((1 - alpha) * (inflow + alpha * restart))
         return inflow
 
-    seeds = labels.targets() if balanced else labels.positive.toarray()
-    restart = np.column_stack([seeds, labels.labelled]).astype(np.float32)
-    if not balanced:
-        restart /= np.maximum(restart.sum(axis=0), 1)
-    inflow = received(restart)
+    restart = _restart_matrix(labels, balanced)
+    inflow = inflow_from(restart)
     state = (inflow + alpha * restart)[walk.rows]
     if not any(walk.corrections):
         return np.stack([state] * len(walk.corrections))
 
     # Walk again from what the neighbours get wrong: a label counts most where it is a surprise.
-    restart[:, :-1] -= label_shares(inflow, labels.frequencies())
-    restart[~labels.labelled] = restart[labels.unknown.nonzero()] = restart[:, -1] = 0
-    mended = (received(restart) + alpha * restart)[walk.rows]
-    return np.stack([state + np.float32(weight) * mended for weight in walk.corrections])
+    residuals = restart  # in place, to save a copy
+    residuals[:, LABELS] -= label_shares(inflow, labels.frequencies())
+    residuals[~labels.labelled] = 0
+    residuals[labels.unknown.nonzero()] = 0
+    residuals[:, MASS] = 0
+    correction = (inflow_from(residuals) + alpha * residuals)[walk.rows]
+    return np.stack([state + np.float32(weight) * correction for weight in walk.corrections])
 
 
-def _solve_here(blocks: list[sp.csr_array], weights: np.ndarray, balanced: bool, walk: Walk) -> np.ndarray:
-    return _solve(lambda values: np.concatenate([step(q, weights, balanced, values) for q in blocks]), balanced, walk)
+def _restart_matrix(labels: Labels, balanced: bool) -> np.ndarray:
+    """D, with the mass. In the paper's, each column sums to 1."""
+    label_columns = labels.targets() if balanced else labels.positive.toarray()
+    restart = np.column_stack([label_columns, labels.labelled]).astype(np.float32)
+    if not balanced:
+        restart /= np.maximum(restart.sum(axis=0), 1)
+    return restart
+
+
+def _solve_in_one_task(blocks: list[sp.csr_array], weights: np.ndarray, balanced: bool, walk: Walk) -> np.ndarray:
+    def multiply(values: np.ndarray) -> np.ndarray:
+        return np.concatenate([step(links, weights, balanced, values) for links in blocks])
+
+    return _solve(multiply, balanced, walk)
 
 
 def _multiply_by_tasks(graph: Graph, weights: Delayed, stage: str, values: np.ndarray) -> np.ndarray:
-    shared = weights, graph.linker.settings.balanced, share(values, 2)
-    return np.concatenate(compute([task(step, links, *shared) for links in graph.blocks], stage))
+    balanced = graph.linker.settings.balanced
+    shared_values = share(values, n_tasks=2)  # any number above 1 sends them now
+    tasks = [task(step, links, weights, balanced, shared_values) for links in graph.blocks]
+    return np.concatenate(compute(tasks, stage))
 
 
 def _last_step(links: sp.csr_array, state: Array, weights: np.ndarray, balanced: bool, alpha: float) -> np.ndarray:
+    """A new bag has no labels, and so no restart."""
     values = state.read() if isinstance(state, StoredArray) else np.asarray(state)
     return np.float32(1 - alpha) * step(links, weights, balanced, values)
