@@ -59,6 +59,13 @@ def test_recall_is_reached_and_reported(make_rows, wanted):
     assert (np.diff(np.sort(indices)) > 0).all()  # no neighbour twice
 
 
+def test_a_recall_near_one_which_plans_with_thousands_of_queries():
+    x = seeded(near_a_subspace)
+    distances, _ = dm.nearest_neighbors(x, 20, "approximate", recall=0.995)
+    true_distances, _ = dm.nearest_neighbors(x, 20, "exact")
+    assert np.mean(distances[:, 1:] <= true_distances[:, -1:]) >= 0.995
+
+
 @pytest.mark.parametrize("n_rows", [1, 2, 30])
 def test_tiny_inputs(n_rows):
     x = seeded(unstructured, n_rows)

@@ -53,7 +53,8 @@ def choose_sketcher(sample: np.ndarray, middle: np.ndarray, truth: Truth, worklo
         return best
     lowest_cost = _scan_cost(workload, n_features)
 
-    centred = sample[:FITTED_ROWS] - middle
+    n_rows = max(FITTED_ROWS, n_queries)  # every query must be among them
+    centred = sample[:n_rows] - middle
     axes = np.linalg.eigh(centred.T @ centred).eigenvectors[:, ::-1]  # the principal one first
     rotated = _Rotated(sample=centred @ axes, neighbors=(truth.neighbors - middle) @ axes, radii=truth.radii)
     n_unavoidable = rotated.admitted_share(n_features, 0) * workload.n_instances
