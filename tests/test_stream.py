@@ -1,4 +1,6 @@
+import inspect
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -8,10 +10,14 @@ from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.model_selection import cross_val_score
 
 import daskmiml as dm
+from daskmiml.storage import trees
 
 CENTRES = 2.5 * np.random.default_rng(1).normal(size=(6, 10))
 PRESETS = {"default": dm.MuPND, "paper": dm.MuPND.paper, "muenl": dm.MuPND.muenl}
-FAMILIAR, WITH_TWO_NEW = [1, 1, 1, 0, 0, 0], [2, 2, 2, 1, 1, 0]
+FAMILIAR = [1, 1, 1, 0, 0, 0]
+WITH_TWO_NEW = [2, 2, 2, 1, 1, 0]
+# scikit-learn adds the set_..._request methods, and `save` inherits its docstring.
+OWN_PUBLIC_NAMES = [name for name in vars(dm.MuPND) if not name.startswith(("_", "set_", "save"))]
 
 
 def draw(n, mix, seed=0, bag_size=1):
@@ -55,8 +61,10 @@ def test_two_topics_at_once_become_two_labels_once(bag_size):
 @pytest.mark.parametrize("bag_size", [1, 3])
 def test_the_paper_splits_a_buffer_that_muenl_takes_whole(bag_size):
     x, _ = draw(200, [0, 0, 0, 1, 1, 0], bag_size=bag_size)
-    paper, muenl = (fitted(PRESETS[name], bag_size).partial_fit(x) for name in ("paper", "muenl"))
-    assert (len(paper.discoveries_), len(muenl.discoveries_)) == (2, 1)
+    paper = fitted(dm.MuPND.paper, bag_size).partial_fit(x)
+    muenl = fitted(dm.MuPND.muenl, bag_size).partial_fit(x)
+    assert len(paper.discoveries_) == 2
+    assert len(muenl.discoveries_) == 1
     assert min(best_f1(paper, 3, bag_size), best_f1(paper, 4, bag_size)) > 0.9
     assert best_f1(muenl, 3, bag_size) < 0.8
     assert paper._learner.reference.weights.max() == pytest.approx(0.8**2)
@@ -69,7 +77,8 @@ def test_the_false_alarm_rate_is_the_stated_one(rate):
 
 
 def test_a_long_familiar_stream_invents_nothing_stays_small_and_a_late_topic_is_found():
-    model, sizes = fitted(n_landmarks=200), []
+    model = fitted(n_landmarks=200)
+    sizes = []
     for seed in range(10):
         feed(model, draw(20_000, FAMILIAR, seed)[0], 1000)
         sizes.append(len(pickle.dumps(model)))
@@ -96,13 +105,17 @@ def test_unlabelled_training_rows_are_familiar():
 
 
 def test_rename_merge_and_reject_last():
-    model, (x, topics) = fitted(), draw(900, [2, 2, 2, 1, 1, 1])
+    model = fitted()
+    x, topics = draw(900, [2, 2, 2, 1, 1, 1])
     feed(model, x)
     names = {topics[int(found.typical_ids[0])]: name for name, found in model.discoveries_.items()}
     model.rename(names[3], "sand").merge(names[4], "a").reject(names[5])
     feed(model, draw(2000, [2, 2, 2, 1, 1, 1], 1)[0])
     assert model.label_names_ == ["a", "b", "c", "sand"]
-    assert (model.predict(x) == np.eye(5)[[0, 1, 2, 3, 0, 4]][topics, :4]).mean() > 0.99
+    labels_of_topics = np.zeros((6, 4))
+    labels_of_topics[:4] = np.eye(4)
+    labels_of_topics[4, 0] = 1
+    assert (model.predict(x) == labels_of_topics[topics]).mean() > 0.99
     for mistake in (lambda: model.rename("sand", "b"), lambda: model.reject("a"), lambda: model.merge("sand", "z")):
         with pytest.raises(dm.InputError):
             mistake()
@@ -110,7 +123,8 @@ def test_rename_merge_and_reject_last():
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_true_labels_arrive_later(preset):
-    model, (x, topics) = fitted(PRESETS[preset]), draw(200, [1, 1, 1, 1, 0, 0])
+    model = fitted(PRESETS[preset])
+    x, topics = draw(200, [1, 1, 1, 1, 0, 0])
     model.partial_fit(x[:100], [["abcd"[topic]] for topic in topics[:100]])
     model.partial_fit(x[100:150], np.eye(4)[topics[100:150]])
     assert model.label_names_ == list("abcd")
@@ -118,7 +132,8 @@ def test_true_labels_arrive_later(preset):
 
 
 def test_true_labels_for_a_discovered_label_keep_it_one_label():
-    model, (x, topics) = fitted(), draw(1500, [2, 2, 2, 1, 0, 0])
+    model = fitted()
+    x, topics = draw(1500, [2, 2, 2, 1, 0, 0])
     feed(model, x[:500])
     model.rename("new-1", "d").partial_fit(x[500:700], [["abcd"[topic]] for topic in topics[500:700]])
     feed(model, x[700:])
@@ -141,15 +156,44 @@ def test_the_model_is_the_same_on_a_cluster_one_batch_at_a_time_and_after_a_save
     np.testing.assert_array_equal(loaded.decision_function(x), expected.decision_function(x))
 
 
+def test_remembered_bags_are_loaded_into_memory_however_large(tmp_path, monkeypatch):
+    monkeypatch.setattr(trees, "LAZY_BYTES", 0)
+    x, _ = draw(300, WITH_TWO_NEW, bag_size=3)
+    model = fitted(bag_size=3).partial_fit(x[:150])
+    model.save(tmp_path / "model")
+    loaded = dm.load(tmp_path / "model")
+    assert isinstance(loaded._learner.history.bags.instance_column, np.ndarray)
+    loaded.save(tmp_path / "model", overwrite=True)
+    np.testing.assert_array_equal(loaded.process(x[150:]).scores, model.process(x[150:]).scores)
+
+
+@pytest.mark.parametrize("name", OWN_PUBLIC_NAMES)
+def test_public_docstrings_list_every_parameter_and_the_result(name):
+    member = getattr(dm.MuPND, name)
+    before_result, _ = re.split(r"\n(?:Returns|Yields)\n-+\n", inspect.getdoc(member))
+    if not isinstance(member, property):
+        _, parameters = before_result.split("Parameters\n----------\n")
+        documented = re.findall(r"^\**(\w+)", parameters, re.MULTILINE)
+        assert documented == [each for each in inspect.signature(member).parameters if each != "self"]
+
+
 def test_batches_in_flight_are_bounded():
-    model, drawn = fitted(), []
-    results = model.process_stream((drawn.append(i) or draw(10, FAMILIAR, i)[0] for i in range(50)), in_flight=3)
+    model = fitted()
+    drawn = []
+
+    def batches():
+        for seed in range(50):
+            drawn.append(seed)
+            yield draw(10, FAMILIAR, seed)[0]
+
+    results = model.process_stream(batches(), in_flight=3)
     assert all(len(drawn) - done <= 3 for done, _ in enumerate(results))
     assert model.n_seen_ == 500
 
 
 def test_bad_and_empty_batches_change_nothing():
-    model, (x, _) = fitted(), draw(10, FAMILIAR)
+    model = fitted()
+    x, _ = draw(10, FAMILIAR)
     before = pickle.dumps(model)
     for bad in (x[:, :3], np.where(x > 2, np.nan, x)):
         with pytest.raises(dm.InputError):
@@ -175,7 +219,8 @@ def test_scikit_learn_conventions():
 
 def test_hundreds_of_known_labels():
     """More than a row ranks against, and more than a review weighs."""
-    (x, topics), rng = draw(600, FAMILIAR, 100), np.random.default_rng(0)
+    x, topics = draw(600, FAMILIAR, 100)
+    rng = np.random.default_rng(0)
     model = dm.MuPND(n_landmarks=100).fit(x, np.c_[rng.random((600, 300)) < 0.005, np.eye(3)[topics]])
     results = feed(model, draw(1500, [6, 1, 1, 2, 0, 0])[0])
     new, topics = draw(300, [1, 1, 1, 1, 0, 0], 7)

@@ -2,20 +2,28 @@ import numpy as np
 import pytest
 from distributed import get_task_stream
 from scipy.optimize import LinearConstraint, minimize, minimize_scalar
+from sklearn.linear_model import Ridge
 
-from daskmiml.discovery.detector import ForestSettings, fit_detector
-from daskmiml.discovery.evidence import difference_chance, shift_weights
-from daskmiml.discovery.features import Smoother
+from daskmiml.data.bags import Bags
+from daskmiml.data.concatenation import concatenated
+from daskmiml.data.held import HeldBags
+from daskmiml.discovery.detector import fit_detector
+from daskmiml.discovery.evidence import shift_weights, two_sample_p_value
+from daskmiml.discovery.settings import ForestSettings
+from daskmiml.discovery.smoother import Smoother
 from daskmiml.kernels import forest, hinge
 
-PENALTIES = hinge.Penalties(1.5, 0.7, 2.0)
+PENALTIES = hinge.Penalties(hinge=1.5, weights=0.7, assignments=2.0)
 
 
 @pytest.fixture
 def problem():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(25, 4))
-    return x, np.sign(x[:, 0] + rng.normal(size=25)), rng.choice([-1.0, 1.0], (25, 2)), rng.normal(size=(25, 2))
+    signs = np.sign(x[:, 0] + rng.normal(size=25))
+    other_signs = rng.choice([-1.0, 1.0], (25, 2))
+    other_scores = rng.normal(size=(25, 2))
+    return x, signs, other_signs, other_scores
 
 
 def row_losses(scores, signs, other_signs, other_scores):
@@ -60,7 +68,9 @@ def test_latent_assignments_mend_a_noisy_first_guess():
     truth = np.arange(200) < 60
     x = np.c_[rng.normal(size=(200, 2)) / 3 + 2 * truth[:, None], np.ones(200)]
     guess = (truth ^ (rng.random(200) < 0.1)).astype(float)
-    _, assigned = hinge.fit_latent(x, guess, np.ones((200, 0)), np.ones((200, 0)), hinge.Penalties(1, 1, 1))
+    no_others = np.ones((200, 0))
+    penalties = hinge.Penalties(hinge=1, weights=1, assignments=1)
+    _, assigned = hinge.fit_latent(x, guess, no_others, no_others, penalties)
     assert ((assigned > 0.5) == truth).mean() > 0.98
 
 
@@ -73,7 +83,8 @@ def test_forest_matches_a_plain_walk_down_its_trees():
         node = depth = 0
         while trees.children[tree, node] != node:
             far = trees.normals[tree, node] @ row[trees.columns[tree, node]] > trees.offsets[tree, node]
-            node, depth = trees.children[tree, node] + far, depth + 1
+            node = trees.children[tree, node] + far
+            depth += 1
         assert depth <= forest.HEIGHT
         return trees.leaves[tree, node]
 
@@ -94,22 +105,28 @@ def test_forest_matches_a_plain_walk_down_its_trees():
 
 
 def test_sampling_weights_decide_what_is_familiar():
-    rows = np.random.default_rng(0).normal(size=(600, 3)).astype(np.float32) + 20 * (
-        np.arange(600)[:, None] < 300
-    ).astype("f4")
-    votes = forest.inspect(forest.grow(rows, 3, np.where(np.arange(600) < 300, 1e-9, 1), 256, np.arange(9)), rows)[1]
+    rows = np.random.default_rng(0).normal(size=(600, 3)).astype(np.float32)
+    rows[:300] += 20
+    weights = np.ones(600)
+    weights[:300] = 1e-9
+    _, votes = forest.inspect(forest.grow(rows, 3, weights, 256, np.arange(9)), rows)
     assert votes[:300].min() == 1
     assert votes[300:].mean() < 0.2
 
 
 def test_the_forest_grows_on_several_workers_and_is_the_same_as_on_threads(request):
     rows = np.random.default_rng(0).normal(size=(2000, 40)).astype(np.float32)
-    arguments = rows[:, :35], rows[:, 35:], np.ones(2000), ForestSettings(400, 256, 0.05), 0
-    expected = fit_detector(*arguments)
-    client, growers = request.getfixturevalue("client"), set()
+    settings = ForestSettings(n_trees=400, tree_rows=256, false_alarm_rate=0.05)
+
+    def fit():
+        return fit_detector(rows[:, :35], rows[:, 35:], np.ones(2000), settings, seed=0)
+
+    expected = fit()
+    client = request.getfixturevalue("client")
+    growers = set()
     for _ in range(5):  # where a task runs is the scheduler's choice
         with get_task_stream(client) as stream:
-            np.testing.assert_equal(fit_detector(*arguments), expected)
+            np.testing.assert_equal(fit(), expected)
         growers = {record["worker"] for record in stream.data if record["key"].startswith("grow")}
         if len(growers) > 1:
             break
@@ -120,14 +137,40 @@ def test_the_two_sample_test_keeps_its_level_and_has_power():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(400, 30)).astype(np.float32)
     sides = np.r_[np.full(100, 3.0), np.full(300, -1.0)]
-    chances = np.array([difference_chance(Smoother(x, 2.0), rng.permutation(sides), x[:, -2:]) for _ in range(300)])
-    assert 0.01 < (chances < 0.05).mean() < 0.09
+    p_values = np.array([two_sample_p_value(Smoother(x, 2.0), rng.permutation(sides), x[:, -2:]) for _ in range(300)])
+    assert 0.01 < (p_values < 0.05).mean() < 0.09
     x[:100, 0] += 1
-    assert difference_chance(Smoother(x, 2.0), sides, x[:, -2:]) < 1e-3
+    assert two_sample_p_value(Smoother(x, 2.0), sides, x[:, -2:]) < 1e-3
 
 
 def test_shift_weights_see_through_a_noisy_estimator():
     rng = np.random.default_rng(0)
-    before, after = (np.eye(3)[rng.choice(3, 5000, p=mix)] for mix in ([0.2, 0.4, 0.4], [0.6, 0.2, 0.2]))
-    weights = shift_weights(before, *(0.5 * y + rng.normal(0, 0.2, y.shape) for y in (before, after)))
+    before = np.eye(3)[rng.choice(3, 5000, p=[0.2, 0.4, 0.4])]
+    after = np.eye(3)[rng.choice(3, 5000, p=[0.6, 0.2, 0.2])]
+    estimates = 0.5 * before + rng.normal(0, 0.2, before.shape)
+    stream_estimates = 0.5 * after + rng.normal(0, 0.2, after.shape)
+    weights = shift_weights(before, estimates, stream_estimates)
     np.testing.assert_allclose(weights @ before / 5000, [0.6, 0.2, 0.2], atol=0.03)
+
+
+def test_held_out_fits_match_refitting_without_the_row():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(30, 4)).astype(np.float32)
+    y = rng.normal(size=(30, 2))
+    held_out = Smoother(x, 2.0).held_out(y)
+    for row in range(len(x)):
+        is_other = np.arange(len(x)) != row
+        refitted = Ridge(alpha=2.0).fit(x[is_other], y[is_other])
+        np.testing.assert_allclose(held_out[[row]], refitted.predict(x[[row]]), atol=1e-4)
+
+
+@pytest.mark.parametrize("key", [slice(0), slice(1, 3), np.array([2, 0, 2]), np.array([True, False, True])])
+def test_held_bags_are_picked_and_joined_as_other_bags_are_indexed(key):
+    bags = Bags.from_arrays(np.arange(12.0).reshape(6, 2), [0, 1, 4, 6], ids=["a", "b", "c"])
+    held = HeldBags.copy_of(bags)
+    joined = concatenated([held.take(key), held])
+    expected = bags[np.r_[np.arange(3)[key], 0, 1, 2]]
+    np.testing.assert_array_equal(joined.instance_column, expected.instance_column)
+    np.testing.assert_array_equal(joined.offsets, expected.offsets)
+    np.testing.assert_array_equal(joined.ids, expected.ids)
+    assert len(joined.labels) == len(expected)

@@ -2,47 +2,63 @@
 
 import numpy as np
 
-from daskmiml.discovery.features import Classifier, FeatureMap, MapSettings, Smoother
-from daskmiml.discovery.known import penalties
+from daskmiml.discovery.features import Classifier, fit_feature_map
+from daskmiml.discovery.known import as_signs, penalties
 from daskmiml.discovery.rows import Rows
 from daskmiml.discovery.scorer import Scorer
+from daskmiml.discovery.settings import FeatureSettings
+from daskmiml.discovery.smoother import Smoother
 from daskmiml.kernels.hinge import fit_latent
 
-CORE_ROWS = 5  # DBSCAN's MinPts
+MIN_POINTS = 5  # DBSCAN's MinPts; the paper gives none, and this is scikit-learn's default
+CORE_SHARE = 0.75  # of the buffer, at the default radius; a higher share leaves less noise but joins more clusters
+RADIUS_SLACK = 1e-9  # DBSCAN needs a positive radius, even for identical rows
+TRANSFER_STRENGTH = 1e-3  # hardly any penalty: the old scores are to be copied, not smoothed
 
 
-def refreshed(scorer: Scorer, rows: Rows, settings: MapSettings, seed: int) -> Classifier:
-    """The classifier of the topics so far, on a map whose landmarks include the stream's."""
-    if not settings.pooled and not settings.n_landmarks:  # no landmarks to refresh
-        return scorer.found or Classifier(scorer.known.map, scorer.known.slopes[:, :0], scorer.known.intercepts[:0])
-    fitted, points = FeatureMap.fit(rows, settings, seed)
-    scores = scorer.see(rows.values, rows.offsets).scores[:, len(scorer.known.intercepts) :]
-    return fitted.classifier(Smoother(fitted.features(points), 1e-3).weights(scores))
+def topics_on_a_new_map(scorer: Scorer, rows: Rows, settings: FeatureSettings, seed: int) -> Classifier:
+    """The classifier of the topics so far, on a map whose landmarks are drawn from these rows."""
+    has_landmarks = settings.pooled or settings.n_landmarks > 0
+    if not has_landmarks:
+        return scorer.known.without_columns() if scorer.discovered is None else scorer.discovered
+    feature_map, points = fit_feature_map(rows.bags, settings, seed)
+    scores = scorer.classify(rows.bags.instance_column, rows.bags.offsets).scores
+    topic_scores = scores[:, scorer.known.n_columns :]
+    smoother = Smoother(feature_map.features(points), TRANSFER_STRENGTH)
+    return feature_map.classifier(smoother.weights(topic_scores))
 
 
-def dbscan(points: np.ndarray, radius: float | None, least: int) -> list[np.ndarray]:
-    """The rows of each cluster, the largest first. The default radius makes three in four points core points."""
+def dbscan(points: np.ndarray, radius: float | None, min_support: int) -> list[np.ndarray]:
+    """The rows of each cluster, the largest first."""
     from sklearn.cluster import DBSCAN
     from sklearn.metrics import pairwise_distances
 
     distances = pairwise_distances(points.astype(float))
     if radius is None:
-        radius = float(np.quantile(np.sort(distances, axis=1)[:, min(CORE_ROWS, len(points)) - 1], 0.75)) + 1e-9
-    numbers = DBSCAN(radius, min_samples=CORE_ROWS, metric="precomputed").fit_predict(distances)
+        radius = _default_radius(distances)
+    numbers = DBSCAN(radius, min_samples=MIN_POINTS, metric="precomputed").fit_predict(distances)
     clusters = [np.flatnonzero(numbers == number) for number in range(numbers.max() + 1)]
-    return sorted((rows for rows in clusters if len(rows) >= least), key=len, reverse=True)
+    supported = [rows for rows in clusters if len(rows) >= min_support]
+    return sorted(supported, key=len, reverse=True)
 
 
 def learn_cluster(scorer: Scorer, reference: Rows, others: Rows, cluster: Rows) -> Classifier:
     """Equations 4 to 6: one more column, learned beside all the labels before it."""
-    assert scorer.found is not None
+    assert scorer.discovered is not None
     rows = reference.then(others, cluster)
-    points, scores, *_ = scorer.see(rows.values, rows.offsets)
-    signs = np.where(scores > 0, 1, -1).astype(np.float32)
-    signs[: reference.size, : reference.marks.shape[1]] = 2 * reference.marks - 1
-    assigned = (np.arange(rows.size) >= rows.size - cluster.size).astype(float)
-    fitted = scorer.found.map
-    if fitted.landmarks is not None:
-        fitted = fitted._replace(whitening=fitted.landmarks.whitening())
-    weights, _ = fit_latent(fitted.features(points), assigned, signs, scores, penalties(scores.shape[1]))
-    return scorer.found.beside(fitted.classifier(weights[:, None]))
+    classified = scorer.classify(rows.bags.instance_column, rows.bags.offsets)
+    # Predictions stand in for the labels that nobody gave.
+    signs = np.where(classified.scores > 0, 1, -1).astype(np.float32)
+    signs[: reference.size, : scorer.known.n_columns] = as_signs(reference.labels)
+    is_in_cluster = np.arange(rows.size) >= rows.size - cluster.size
+
+    feature_map = scorer.discovered.map.whitened()
+    features = feature_map.features(classified.points)
+    weights, _ = fit_latent(features, is_in_cluster.astype(float), signs, classified.scores, penalties(signs.shape[1]))
+    return scorer.discovered.beside(feature_map.classifier(weights[:, None]))
+
+
+def _default_radius(distances: np.ndarray) -> float:
+    n_neighbours = min(MIN_POINTS, len(distances))
+    core_distances = np.sort(distances, axis=1)[:, n_neighbours - 1]
+    return float(np.quantile(core_distances, CORE_SHARE)) + RADIUS_SLACK

@@ -3,11 +3,17 @@
 import numpy as np
 from scipy.special import bdtrc, chdtrc
 
-from daskmiml.discovery.features import Smoother
+from daskmiml.discovery.smoother import Smoother
 
-SHIFT_SPREAD = 1.0  # how far a known label's weight is expected to move
-MATCHED_AXES = 10
-SURE, NOTABLE = 4.5, 1.3  # the standard errors and the factor by which a share must move to be reported
+SHIFT_PRIOR_VARIANCE = 1.0  # how far a known label's weight is expected to move; lower trusts the training's mix more
+LEAST_SHIFT_WEIGHT = 0.1  # the linear weights can fall below zero, and every reference row must still count
+DRIFT_ERRORS = 4.5  # standard errors by which a share must move; many, as every review tests every label
+DRIFT_FACTOR = 1.3  # by which it must move too, since a long window makes even a trifling change sure
+MATCHED_AXES = 10  # of the estimates, left out of the two-sample test; more would take some of its power too
+LEAST_AXIS_LENGTH = 1e-3  # an axis along which the estimates don't vary mustn't be stretched to unit length
+LEAST_VARIANCE_SHARE = 1e-6  # below it, the statistic's variance is rounding error
+CROWDING_EXCESS = 4  # rows over the expected number; landmarks with fewer are spared the binomial tail
+TINY = 1e-9  # keeps a system solvable and a divisor positive
 
 
 def shift_weights(labels: np.ndarray, estimates: np.ndarray, stream_estimates: np.ndarray) -> np.ndarray:
@@ -16,58 +22,80 @@ def shift_weights(labels: np.ndarray, estimates: np.ndarray, stream_estimates: n
     They are linear in a row's true labels and match the means of the estimated ones, so the estimator's errors
     cancel (black-box shift estimation).
     """
-    centred, spread = labels - labels.mean(axis=0), estimates - estimates.mean(axis=0)
-    response = spread.T @ centred / len(labels)
-    noise = spread.T @ spread / len(labels) * (1 / len(labels) + 1 / len(stream_estimates))
-    system = SHIFT_SPREAD**2 * response @ response.T + noise + 1e-9 * np.eye(len(noise))
-    moved = stream_estimates.mean(axis=0) - estimates.mean(axis=0)
-    shift = SHIFT_SPREAD**2 * response.T @ np.linalg.solve(system, moved)
-    weights = np.maximum(1 + centred @ shift, 0.1)
+    n_reference = len(labels)
+    centred_labels = labels - labels.mean(axis=0)
+    centred_estimates = estimates - estimates.mean(axis=0)
+    response = centred_estimates.T @ centred_labels / n_reference
+    covariance = centred_estimates.T @ centred_estimates / n_reference
+    noise = covariance * (1 / n_reference + 1 / len(stream_estimates))
+    system = SHIFT_PRIOR_VARIANCE * response @ response.T + noise + TINY * np.eye(len(noise))
+    change = stream_estimates.mean(axis=0) - estimates.mean(axis=0)
+    shift = SHIFT_PRIOR_VARIANCE * response.T @ np.linalg.solve(system, change)
+    weights = np.maximum(1 + centred_labels @ shift, LEAST_SHIFT_WEIGHT)
     return weights / weights.mean()
 
 
-def label_shifts(labels: np.ndarray, estimates: np.ndarray, stream_estimates: np.ndarray) -> np.ndarray:
+def drift_factors(labels: np.ndarray, estimates: np.ndarray, stream_estimates: np.ndarray) -> np.ndarray:
     """Each label's share of the stream over its share of the reference; 1 where the change is small or unsure."""
     if len(stream_estimates) < 2:
         return np.ones(labels.shape[1])
-    before = np.maximum(labels.mean(axis=0), 1e-9)
-    ratios = shift_weights(labels, estimates, stream_estimates) @ labels / len(labels) / before
-    error = np.sqrt(estimates.var(axis=0) / len(estimates) + stream_estimates.var(axis=0) / len(stream_estimates))
-    sure = np.abs(stream_estimates.mean(axis=0) - estimates.mean(axis=0)) > SURE * error
-    return np.where(sure & labels.any(axis=0) & ((ratios > NOTABLE) | (ratios < 1 / NOTABLE)), ratios, 1.0)
+    stream_shares = shift_weights(labels, estimates, stream_estimates) @ labels / len(labels)
+    factors = stream_shares / np.maximum(labels.mean(axis=0), TINY)
+    change = stream_estimates.mean(axis=0) - estimates.mean(axis=0)
+    variance = estimates.var(axis=0) / len(estimates) + stream_estimates.var(axis=0) / len(stream_estimates)
+    is_sure = np.abs(change) > DRIFT_ERRORS * np.sqrt(variance)
+    is_large = (factors > DRIFT_FACTOR) | (factors < 1 / DRIFT_FACTOR)
+    return np.where(is_sure & is_large & labels.any(axis=0), factors, 1.0)
 
 
-def difference_chance(smoother: Smoother, contrast: np.ndarray, estimates: np.ndarray) -> float:
-    """The p-value of a kernel two-sample test. `contrast` sums to 0: it is positive on one sample's rows.
+def two_sample_p_value(smoother: Smoother, contrast: np.ndarray, estimates: np.ndarray) -> float:
+    """A kernel two-sample test. `contrast` sums to 0: it is positive on one sample's rows.
 
     The statistic is how well the other rows predict each row's side. Without a difference it is a sum of
     chi-squares, which one chi-square with the same three moments stands for. What the `estimates` of the known
     labels explain is left out: the samples were matched there, so it could add only noise.
     """
-    centred = estimates - estimates.mean(axis=0)
-    explained = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -MATCHED_AXES:]
-    explained /= np.maximum(np.linalg.norm(explained, axis=0), 1e-3)
-    basis = (smoother.basis - explained @ (explained.T @ smoother.basis)) * contrast.astype(np.float32)[:, None]
-    products, own = (basis.T @ basis).astype(float), np.einsum("ij,ij->i", basis, basis, dtype=float)
-    second = np.sum(products**2)
-    variance = 2 * (second - own @ own)
-    if variance <= 1e-6 * second:
+    terms = _without_main_axes(smoother.basis, estimates) * contrast.astype(np.float32)[:, None]
+    own_products = np.einsum("ij,ij->i", terms, terms, dtype=float)
+    statistic = np.sum(terms.sum(axis=0, dtype=float) ** 2) - own_products.sum()
+
+    gram = (terms.T @ terms).astype(float)
+    trace_of_square = np.sum(gram**2)
+    variance = 2 * (trace_of_square - own_products @ own_products)
+    if variance <= LEAST_VARIANCE_SHARE * trace_of_square:
         return 1.0
-    score = (np.sum(basis.sum(axis=0, dtype=float) ** 2) - own.sum()) / np.sqrt(variance)
-    freedom = second**3 / np.sum(products @ products * products) ** 2
-    return float(chdtrc(freedom, max(freedom + score * np.sqrt(2 * freedom), 0)))
+    trace_of_cube = np.sum(gram @ gram * gram)
+    degrees_of_freedom = trace_of_square**3 / trace_of_cube**2
+    z_score = statistic / np.sqrt(variance)
+    chi_square = degrees_of_freedom + z_score * np.sqrt(2 * degrees_of_freedom)
+    return float(chdtrc(degrees_of_freedom, max(chi_square, 0)))
 
 
-def crowding_chance(cells: np.ndarray, usual: np.ndarray) -> float:
-    """The least chance that any cell holds so many rows, beside its `usual` count. It is cheap, and only a hint."""
-    counts = np.bincount(cells, minlength=len(usual))
-    usual = np.r_[usual, np.zeros(len(counts) - len(usual), int)]
-    share = len(cells) / (len(cells) + usual.sum())
-    crowded = counts > share * (counts + usual) + 4
-    return float(bdtrc(counts[crowded] - 1, (counts + usual)[crowded], share).min(initial=1))
+def crowding_p_value(nearest_landmarks: np.ndarray, usual_counts: np.ndarray) -> float:
+    """The least p-value of any landmark's rows beside its usual count. It is cheap, and only a hint."""
+    counts = np.bincount(nearest_landmarks, minlength=len(usual_counts))
+    totals = counts.copy()
+    totals[: len(usual_counts)] += usual_counts
+    share = len(nearest_landmarks) / totals.sum()
+    is_crowded = counts > share * totals + CROWDING_EXCESS
+    p_values = bdtrc(counts[is_crowded] - 1, totals[is_crowded], share)
+    return float(p_values.min(initial=1))
 
 
-def excess_chance(n_stream: int, reference_weights: np.ndarray, odds: float) -> float:
-    """The chance of this many stream rows beside so few reference rows, where `odds` come for each unit of weight."""
-    odds *= (reference_weights.sum() + 1) / (len(reference_weights) + 1)
-    return float(bdtrc(n_stream - 1, n_stream + len(reference_weights), odds / (1 + odds))) if n_stream else 1.0
+def excess_p_value(n_stream: int, reference_weights: np.ndarray, odds: float) -> float:
+    """Of this many stream rows beside so few reference rows, where `odds` come for each unit of weight."""
+    if n_stream == 0:
+        return 1.0
+    n_reference = len(reference_weights)
+    mean_weight = (reference_weights.sum() + 1) / (n_reference + 1)  # 1 where there are no rows
+    row_odds = odds * mean_weight
+    return float(bdtrc(n_stream - 1, n_stream + n_reference, row_odds / (1 + row_odds)))
+
+
+def _without_main_axes(basis: np.ndarray, estimates: np.ndarray) -> np.ndarray:
+    """The basis less its projection on the principal components of the estimates."""
+    centred = estimates - estimates.mean(axis=0)
+    axes = np.linalg.eigh(centred.T @ centred).eigenvectors
+    components = centred @ axes[:, -MATCHED_AXES:]
+    components /= np.maximum(np.linalg.norm(components, axis=0), LEAST_AXIS_LENGTH)
+    return basis - components @ (components.T @ basis)

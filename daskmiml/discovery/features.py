@@ -5,70 +5,62 @@ from typing import NamedTuple
 import numpy as np
 
 from daskmiml.components import component
-from daskmiml.discovery.rows import Rows
+from daskmiml.data.held import HeldBags
+from daskmiml.discovery.settings import FeatureSettings
 from daskmiml.features.landmarks import LandmarkMap
 from daskmiml.features.pools import CentroidPool, MeanPool, Pool, finish_block, pool_block
-from daskmiml.kernels.algebra import inverse_root
-from daskmiml.kernels.gaussian import Landmarks
 from daskmiml.kernels.scaling import Scaling, fit_scaling
 
-INSTANCE_LANDMARKS = 256
-INSTANCE_SHARPNESS, POINT_SHARPNESS = 1.0, 1.3
-POOL_WEIGHTS = (1.0, 0.5)
-SAMPLE_ROWS = 2048
-
-
-@component("stream-feature-settings")
-class MapSettings(NamedTuple):
-    scaling: str
-    n_landmarks: int  # 0 keeps the classifier linear in the points
-    pooled: bool  # whether the objects are bags
+SAMPLE_INSTANCES = 2048  # for the scaling and the instance landmarks; it bounds their cost at every review
+INSTANCE_LANDMARKS = 256  # more describe a bag more finely, but every instance is compared with each
+INSTANCE_SHARPNESS = 1.0  # an affinity is 1/e at the landmarks' mean squared distance
+POINT_SHARPNESS = 1.3  # a sharper kernel outlines smaller topics, but generalises less from few rows
+CENTROID_WEIGHT = 1.0  # both pools have unit length, and this one sets the scale of a bag's point
+MEAN_POOL_WEIGHT = 0.5  # higher lets a bag's mix of instances count for more beside its centroid
 
 
 @component("stream-feature-map")
 class FeatureMap(NamedTuple):
     scaling: Scaling
-    pools: list[Pool]
-    landmarks: Landmarks | None = None
-    whitening: np.ndarray | None = None  # only while learning
-
-    @classmethod
-    def fit(cls, rows: Rows, settings: MapSettings, seed: int) -> tuple["FeatureMap", np.ndarray]:
-        """A map whose landmarks are drawn from these rows, and their points."""
-        rng = np.random.default_rng(seed)
-        sample = rows.values[rng.permutation(len(rows.values))[:SAMPLE_ROWS]]
-        if settings.pooled:
-            instance_map = LandmarkMap.fit(sample, INSTANCE_LANDMARKS, INSTANCE_SHARPNESS, settings.scaling)
-            fitted = cls(instance_map.scaling, [CentroidPool(instance_map), MeanPool(instance_map.whitened())])
-        else:
-            fitted = cls(fit_scaling(settings.scaling, sample), [])
-        points = fitted.points(rows.values, rows.offsets)
-        if settings.n_landmarks:
-            landmarks = Landmarks.at(points[rng.permutation(len(points))[: settings.n_landmarks]], POINT_SHARPNESS)
-            fitted = fitted._replace(landmarks=landmarks, whitening=landmarks.whitening())
-        return fitted, points
+    pools: list[Pool]  # none for a model of rows
+    landmark_map: LandmarkMap | None = None  # of points; whitened only while learning
 
     def points(self, instances: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         if self.pools:
-            parts = finish_block(pool_block(instances, offsets, self.pools), self.pools)
-            return np.hstack([np.float32(weight) * part for weight, part in zip(POOL_WEIGHTS, parts, strict=True)])
+            partials = pool_block(instances, offsets, self.pools)
+            centroids, means = finish_block(partials, self.pools)
+            return np.hstack([np.float32(CENTROID_WEIGHT) * centroids, np.float32(MEAN_POOL_WEIGHT) * means])
         scaled = self.scaling.apply(instances)
         if len(scaled) == len(offsets) - 1:
             return scaled
-        return np.add.reduceat(scaled, offsets[:-1]) / np.diff(offsets).astype(np.float32)[:, None]
+        # A model that was fitted on rows takes a bag for its mean.
+        sizes = np.diff(offsets).astype(np.float32)
+        return np.add.reduceat(scaled, offsets[:-1]) / sizes[:, None]
 
     def raw_features(self, points: np.ndarray) -> np.ndarray:
-        return points if self.landmarks is None else self.landmarks.affinities(points)
+        """To score with: not whitened."""
+        return points if self.landmark_map is None else self.landmark_map.affinities(points)
 
     def features(self, points: np.ndarray) -> np.ndarray:
         """To learn from: whitened, and with a last column of ones for the intercept."""
-        raw = self.raw_features(points)
-        return np.column_stack([raw if self.landmarks is None else raw @ self.whitening, np.ones(len(raw), np.float32)])
+        if self.landmark_map is None:
+            return np.column_stack([points, np.ones(len(points), np.float32)])
+        return self.landmark_map.features(points)
+
+    def whitened(self) -> "FeatureMap":
+        """With the whitening that `features` and `classifier` need."""
+        if self.landmark_map is None:
+            return self
+        return self._replace(landmark_map=self.landmark_map.whitened())
 
     def classifier(self, weights: np.ndarray) -> "Classifier":
         """From weights on `features`. Folding the whitening into them makes scoring several times cheaper."""
-        slopes = weights[:-1] if self.landmarks is None else self.whitening @ weights[:-1]
-        return Classifier(self._replace(whitening=None), np.ascontiguousarray(slopes), weights[-1].copy())
+        slopes = weights[:-1]
+        scoring_map = self
+        if self.landmark_map is not None:
+            slopes = self.landmark_map.whitening @ slopes
+            scoring_map = self._replace(landmark_map=self.landmark_map.without_whitening())
+        return Classifier(map=scoring_map, slopes=np.ascontiguousarray(slopes), intercepts=weights[-1].copy())
 
 
 @component("stream-classifier")
@@ -77,34 +69,40 @@ class Classifier(NamedTuple):
     slopes: np.ndarray  # (n_raw_features, n_columns)
     intercepts: np.ndarray
 
+    @property
+    def n_columns(self) -> int:
+        return len(self.intercepts)
+
     def scores(self, raw_features: np.ndarray) -> np.ndarray:
         return raw_features @ self.slopes + self.intercepts
 
+    def without_columns(self) -> "Classifier":
+        return self._replace(slopes=self.slopes[:, :0], intercepts=self.intercepts[:0])
+
     def beside(self, other: "Classifier") -> "Classifier":
         """With the columns of another on the same map."""
-        return Classifier(self.map, np.hstack([self.slopes, other.slopes]), np.r_[self.intercepts, other.intercepts])
+        slopes = np.hstack([self.slopes, other.slopes])
+        intercepts = np.concatenate([self.intercepts, other.intercepts])
+        return self._replace(slopes=slopes, intercepts=intercepts)
 
 
-class Smoother:
-    """Ridge regression of any targets on fixed features, giving each row's fit without its own target."""
+def fit_feature_map(bags: HeldBags, settings: FeatureSettings, seed: int) -> tuple[FeatureMap, np.ndarray]:
+    """A whitened map whose landmarks are drawn from these bags, and the bags' points."""
+    rng = np.random.default_rng(seed)
+    instances = bags.instance_column
+    sample = instances[rng.permutation(len(instances))[:SAMPLE_INSTANCES]]
+    feature_map = _map_to_points(sample, settings)
+    points = feature_map.points(instances, bags.offsets)
+    if settings.n_landmarks:
+        shuffled = points[rng.permutation(len(points))]
+        landmark_map = LandmarkMap.fit(shuffled, settings.n_landmarks, POINT_SHARPNESS)
+        feature_map = feature_map._replace(landmark_map=landmark_map.whitened())
+    return feature_map, points
 
-    def __init__(self, features: np.ndarray, strength: float) -> None:
-        self.mean = features.mean(axis=0)
-        centred = features - self.mean
-        gram = (centred.T @ centred).astype(float)
-        ridge = strength + 1e-6 * gram.diagonal().max()  # outweighs the rounding of unscaled features
-        self.projection = inverse_root(gram + ridge * np.eye(len(gram))).astype(np.float32)
-        self.basis = centred @ self.projection  # the hat matrix is this times its transpose, plus 1/n
-        self.leverage = np.minimum(np.einsum("ij,ij->i", self.basis, self.basis) + 1 / len(features), 0.999)
 
-    def held_out(self, targets: np.ndarray) -> np.ndarray:
-        targets = targets.astype(np.float32)
-        fitted = self.basis @ (self.basis.T @ targets) + targets.mean(axis=0)
-        return ((fitted.T - self.leverage * targets.T) / (1 - self.leverage)).T
-
-    def weights(self, targets: np.ndarray) -> np.ndarray:
-        """For features whose last column is ones."""
-        weights = self.projection @ (self.basis.T @ targets)
-        weights[-1] = 0
-        weights[-1] = targets.mean(axis=0) - self.mean @ weights
-        return weights
+def _map_to_points(sample: np.ndarray, settings: FeatureSettings) -> FeatureMap:
+    if not settings.pooled:
+        return FeatureMap(scaling=fit_scaling(settings.scaling, sample), pools=[])
+    instance_map = LandmarkMap.fit(sample, INSTANCE_LANDMARKS, INSTANCE_SHARPNESS, settings.scaling)
+    pools = [CentroidPool(instance_map), MeanPool(instance_map.whitened())]
+    return FeatureMap(scaling=instance_map.scaling, pools=pools)

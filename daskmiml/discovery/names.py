@@ -11,12 +11,26 @@ import numpy as np
 from daskmiml.components import component
 from daskmiml.errors import InputError, some
 
+NAMES_IN_ERRORS = 8  # more would bury the message
+
 
 @component("discovery")
 class Discovery(NamedTuple):
-    appeared: int  # how many rows of the stream had been seen when it was discovered
-    support: int  # the rows that it was discovered from, and those predicted to have it since
-    typical_ids: list[str]  # the most typical first
+    """A label that the stream led to.
+
+    Attributes
+    ----------
+    appeared : int
+        How many rows of the stream had been seen when it was discovered.
+    support : int
+        The rows that it was discovered from, and those predicted to have it since.
+    typical_ids : list of str
+        The ids of its most typical rows, the most typical first.
+    """
+
+    appeared: int
+    support: int
+    typical_ids: list[str]
 
 
 @component("stream-label-names")
@@ -24,35 +38,40 @@ class Discovery(NamedTuple):
 class Names:
     known: list[str]
     topics: list[str | None] = field(default_factory=list)  # None is rejected; equal names are merged
-    records: list[Discovery] = field(default_factory=list)
+    records: list[Discovery] = field(default_factory=list)  # one for each topic
 
     def labels(self) -> list[str]:
-        return [name for name in dict.fromkeys([*self.known, *self.topics]) if name is not None]
+        distinct = dict.fromkeys([*self.known, *self.topics])
+        return [name for name in distinct if name is not None]
 
     def discoveries(self) -> dict[str, Discovery]:
         merged: dict[str, Discovery] = {}
         for name, record in zip(self.topics, self.records, strict=True):
             if name in merged:
-                merged[name] = merged[name]._replace(support=merged[name].support + record.support)
+                merged[name] = _with_more_support(merged[name], record.support)
             elif name is not None and name not in self.known:
                 merged[name] = record
         return merged
 
-    def twins(self) -> np.ndarray:
-        """For each topic, the known label that has its name, or -1."""
-        return np.array([self.known.index(name) if name in self.known else -1 for name in self.topics], int)
+    def known_label_of_topic(self) -> list[int | None]:
+        """For each topic, the column of the known label that has its name, if any has."""
+        return [self.known.index(name) if name in self.known else None for name in self.topics]
 
-    def by_label(self, columns: np.ndarray) -> np.ndarray:
+    def by_label(self, column_scores: np.ndarray) -> np.ndarray:
         """For each label the highest of the columns that have its name."""
-        labels, n_known = self.labels(), len(self.known)
-        merged = np.full((len(columns), len(labels)), columns.min(initial=0), columns.dtype)
-        merged[:, :n_known] = columns[:, :n_known]
+        labels = self.labels()
+        n_known = len(self.known)
+        lowest = column_scores.min(initial=0)
+        scores = np.full((len(column_scores), len(labels)), lowest, column_scores.dtype)
+        scores[:, :n_known] = column_scores[:, :n_known]
         for column, name in enumerate(self.topics, n_known):
             if name is not None:
-                np.maximum(merged[:, labels.index(name)], columns[:, column], out=merged[:, labels.index(name)])
-        return merged
+                label_scores = scores[:, labels.index(name)]
+                np.maximum(label_scores, column_scores[:, column], out=label_scores)
+        return scores
 
     def add(self, record: Discovery) -> str:
+        """Name a new topic."""
         name = f"new-{len(self.topics) + 1}"
         while name in self.known or name in self.topics:
             name += "'"
@@ -60,22 +79,38 @@ class Names:
         self.records.append(record)
         return name
 
+    def add_support(self, column_scores: np.ndarray) -> None:
+        """Count the rows that are predicted to have each topic."""
+        is_predicted = column_scores[:, len(self.known) :] > 0
+        for topic, count in enumerate(is_predicted.sum(axis=0).tolist()):
+            self.records[topic] = _with_more_support(self.records[topic], count)
+
+    def set_typical_ids(self, topic: int, ids: list[str]) -> None:
+        self.records[topic] = self.records[topic]._replace(typical_ids=ids)
+
     def rename(self, label: str, name: str) -> None:
         if not isinstance(name, str) or not name.strip() or "|" in name:
             raise InputError(f"a label's name must be text, not blank and without '|', got {name!r}")
-        if name.strip() in self.labels() and name.strip() != label:
+        stripped = name.strip()
+        if stripped in self.labels() and stripped != label:
             raise InputError(f"there already is a label {name!r}; to join the two, merge them")
-        self._call(label, name.strip())
+        self._set_name(label, stripped)
 
     def merge(self, label: str, into: str) -> None:
         if into not in self.labels() or into == label:
-            raise InputError(f"there is no other label {into!r} to merge into, only {some(self.labels(), 8)}")
-        self._call(label, into)
+            choices = some(self.labels(), NAMES_IN_ERRORS)
+            raise InputError(f"there is no other label {into!r} to merge into, only {choices}")
+        self._set_name(label, into)
 
     def reject(self, label: str) -> None:
-        self._call(label, None)
+        self._set_name(label, None)
 
-    def _call(self, label: str, name: str | None) -> None:
+    def _set_name(self, label: str, name: str | None) -> None:
         if label not in self.discoveries():
-            raise InputError(f"{label!r} isn't a discovered label; those are {some(self.discoveries(), 8) or 'none'}")
+            choices = some(self.discoveries(), NAMES_IN_ERRORS) or "none"
+            raise InputError(f"{label!r} isn't a discovered label; those are {choices}")
         self.topics = [name if old == label else old for old in self.topics]
+
+
+def _with_more_support(record: Discovery, n_rows: int) -> Discovery:
+    return record._replace(support=record.support + n_rows)

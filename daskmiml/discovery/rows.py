@@ -1,62 +1,65 @@
 """Bags in memory with what a stream knows about each: the unit of a batch and of the model's history."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from daskmiml.components import component
 from daskmiml.data.bags import Bags
-from daskmiml.kernels.offsets import offsets_of, places_in_bags
-from daskmiml.runtime.arrays import TEXT, Subset, block, total_bytes
-from daskmiml.runtime.tasks import compute
+from daskmiml.data.concatenation import concatenated
+from daskmiml.data.held import HeldBags
 
-FETCHED_BYTES = 8_000_000
+# In place of a topic's number
+NO_TOPIC = -1
+BUFFERED = -2  # flagged, and waiting for the papers' buffer to fill
 
 
-@component("stream-memory")
+@component("stream-rows")
 class Rows(NamedTuple):
-    values: np.ndarray  # the instances
-    sizes: np.ndarray
-    ids: np.ndarray
+    """Every array has an entry for each bag."""
+
+    bags: HeldBags
     weights: np.ndarray  # for sampling; they decay as labels are added
-    marks: np.ndarray  # for reference rows their labels, NaN where unknown; for stream rows their estimates
-    topics: np.ndarray  # the discovered label that a row is a member of, or -1
-    cells: np.ndarray  # each stream row's nearest landmark
+    labels: np.ndarray  # the known labels: true for reference rows, with NaN where unknown; estimated for stream rows
+    topics: np.ndarray  # the topic that a row is a member of
+    nearest_landmarks: np.ndarray  # of stream rows
 
     @classmethod
-    def of(cls, bags: Bags, marks: np.ndarray, largest: int) -> "Rows":
-        """Bags with more than `largest` instances are thinned evenly."""
-        n, kept = len(bags), bags.thinned(largest)
-        values, ids = np.array(kept.instance_column), np.array(bags.ids, TEXT)
-        return cls(values, kept.sizes, ids, np.ones(n), marks, np.full(n, -1), np.zeros(n, int))
-
-    @property
-    def offsets(self) -> np.ndarray:
-        return offsets_of(self.sizes)
+    def of(cls, bags: Bags, labels: np.ndarray, largest_bag: int) -> "Rows":
+        """Bags with more than `largest_bag` instances are thinned evenly."""
+        return cls(
+            bags=HeldBags.copy_of(bags.thinned(largest_bag)),
+            weights=np.ones(len(bags)),
+            labels=labels,
+            topics=np.full(len(bags), NO_TOPIC),
+            nearest_landmarks=np.zeros(len(bags), int),
+        )
 
     @property
     def size(self) -> int:
-        return len(self.sizes)
+        return len(self.bags)
+
+    @property
+    def is_labelled(self) -> np.ndarray:
+        return ~np.isnan(self.labels).all(axis=1)
 
     def take(self, key: np.ndarray | slice) -> "Rows":
-        sizes = self.sizes[key]
-        members = np.repeat(self.offsets[:-1][key], sizes) + places_in_bags(sizes)
-        return Rows(self.values.take(members, axis=0), *(field[key].copy() for field in self[1:]))
+        """A copy, so that a few rows never keep all the others alive."""
+        return Rows(
+            bags=self.bags.take(key),
+            weights=self.weights[key].copy(),
+            labels=self.labels[key].copy(),
+            topics=self.topics[key].copy(),
+            nearest_landmarks=self.nearest_landmarks[key].copy(),
+        )
 
     def then(self, *others: "Rows") -> "Rows":
-        return Rows(*map(np.concatenate, zip(self, *others, strict=True)))
-
-
-def fetched(batches: list[Bags]) -> list[Bags]:
-    """Small batches of a store, read together: the model remembers their rows, and each trip to a cluster is slow."""
-    wanted = {
-        (place, name): block(array, slice(0, len(array)))
-        for place, bags in enumerate(batches)
-        for name in ("instance_column", "id_column")
-        if isinstance(array := getattr(bags, name), Subset) and total_bytes(array) <= FETCHED_BYTES
-    }
-    batches = batches.copy()
-    for (place, name), values in zip(wanted, compute(list(wanted.values())) if wanted else (), strict=True):
-        batches[place] = replace(batches[place], **{name: values})
-    return batches
+        """These rows, followed by the others."""
+        parts = [self, *others]
+        return Rows(
+            bags=concatenated([part.bags for part in parts]),
+            weights=np.concatenate([part.weights for part in parts]),
+            labels=np.concatenate([part.labels for part in parts]),
+            topics=np.concatenate([part.topics for part in parts]),
+            nearest_landmarks=np.concatenate([part.nearest_landmarks for part in parts]),
+        )

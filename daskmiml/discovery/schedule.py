@@ -1,7 +1,7 @@
 """When to review the evidence, and at what share of the significance.
 
 A review costs as much as scoring tens of thousands of rows. So reviews grow rarer while the stream is calm, and
-two cheap watches on every row call one as soon as it isn't.
+two cheap checks on every row call one as soon as it isn't.
 """
 
 from dataclasses import dataclass, field
@@ -9,45 +9,72 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from daskmiml.components import component
-from daskmiml.discovery.evidence import crowding_chance
+from daskmiml.discovery.evidence import crowding_p_value
 
-SHORTEST_WAIT, LONGEST_WAIT = 100, 100_000  # rows
-ALARM_ERRORS = 4.0
-CROWDING_CHANCE = 1e-7
+SHORTEST_WAIT = 100  # rows; a shorter wait names a topic sooner, but makes a restless stream slow
+LONGEST_WAIT = 100_000  # rows; it bounds how long a topic that both checks miss goes without a review
+SETTLING_WINDOWS = 2  # after so many calm windows, each wait is as long as the calm before it
+SETTLING_WAIT = 0.25  # until then it is this share of the calm, while a faint topic may be filling the window
+ALARM_ERRORS = 4.0  # standard errors of the number of flagged rows; many, as it is checked at every batch
+CROWDING_P_VALUE = 1e-7  # small, as every landmark is checked at every batch
+BURSTS_PER_WINDOW = 8  # crowding is also checked in the last such part, where a burst isn't diluted
 
 
 @component("review-schedule")
 @dataclass
 class Schedule:
+    """Its moments are numbers of stream rows."""
+
     n_reviews: int = 0
     reviewed_at: int = 0
     calm_since: int = 0
-    n_flagged: int = 0  # since the last review
-    usual_alarms: float = 0.0  # the share of rows flagged before it
-    usual_cells: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # rows near each landmark, at it
-    counted_at: int = 0  # where `n_flagged` starts
+    counting_since: int = 0
+    n_flagged: int = 0  # since `counting_since`
+    usual_flag_rate: float = 0.0  # the share of rows flagged in the count before
+    # The recent rows nearest to each landmark, at the last review
+    usual_counts: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
 
-    def is_due(self, n_seen: int, recent_cells: np.ndarray, window: int, false_alarm_rate: float) -> bool:
-        waited, calm, counted = n_seen - self.reviewed_at, self.reviewed_at - self.calm_since, n_seen - self.counted_at
+    def is_due(self, n_seen: int, nearest_landmarks: np.ndarray, window: int, false_alarm_rate: float) -> bool:
+        """Run the checks on the recent rows, and note what they find."""
+        waited = n_seen - self.reviewed_at
         if waited < SHORTEST_WAIT:
             return False
-        rate = max(self.usual_alarms, false_alarm_rate)
-        rush = self.n_flagged > counted * rate + ALARM_ERRORS * np.sqrt(counted * rate * (1 + counted / window) + 1)
-        if counted >= window:  # so that a late rush isn't lost among many calm rows
+        too_many_flagged = self._too_many_flagged(n_seen, window, false_alarm_rate)
+        if n_seen - self.counting_since >= window:  # so that a late rush isn't lost among many calm rows
             self._restart_count(n_seen)
-        spans = (min(waited, window), min(waited, window // 8))
-        if rush or min(crowding_chance(recent_cells[-span:], self.usual_cells) for span in spans) < CROWDING_CHANCE:
+        if too_many_flagged or self._is_crowded(nearest_landmarks, waited, window):
+            # Half a window of calm is left standing, so that one alarm doesn't bring back the shortest waits.
             self.calm_since = max(self.calm_since, n_seen - window // 2)
             return True
-        return waited >= (calm / 4 if calm < 2 * window else min(calm, LONGEST_WAIT))
+        return waited >= self._calm_wait(window)
 
-    def spend(self, n_seen: int, recent_cells: np.ndarray) -> float:
-        """Note a review, and return its share of the significance. The shares of an endless stream add up to 1."""
+    def start_review(self, n_seen: int, nearest_landmarks: np.ndarray) -> float:
+        """Note a review, and return its share of the significance."""
         self._restart_count(n_seen)
-        self.n_reviews, self.reviewed_at, self.usual_cells = self.n_reviews + 1, n_seen, np.bincount(recent_cells)
-        return 3 / ((self.n_reviews + 2) * (self.n_reviews + 3))
+        self.n_reviews += 1
+        self.reviewed_at = n_seen
+        self.usual_counts = np.bincount(nearest_landmarks)
+        return 3 / ((self.n_reviews + 2) * (self.n_reviews + 3))  # 1/4 + 3/20 + 1/10 + ... = 1
+
+    def _too_many_flagged(self, n_seen: int, window: int, false_alarm_rate: float) -> bool:
+        n_counted = n_seen - self.counting_since
+        expected = n_counted * max(self.usual_flag_rate, false_alarm_rate)
+        variance = expected * (1 + n_counted / window) + 1  # the rate is itself only an estimate
+        return self.n_flagged > expected + ALARM_ERRORS * np.sqrt(variance)
+
+    def _is_crowded(self, nearest_landmarks: np.ndarray, waited: int, window: int) -> bool:
+        spans = (min(waited, window), min(waited, window // BURSTS_PER_WINDOW))
+        p_values = (crowding_p_value(nearest_landmarks[-span:], self.usual_counts) for span in spans)
+        return min(p_values) < CROWDING_P_VALUE
+
+    def _calm_wait(self, window: int) -> float:
+        calm_rows = self.reviewed_at - self.calm_since
+        if calm_rows < SETTLING_WINDOWS * window:
+            return SETTLING_WAIT * calm_rows
+        return min(calm_rows, LONGEST_WAIT)
 
     def _restart_count(self, n_seen: int) -> None:
-        if n_seen > self.counted_at:
-            self.usual_alarms = self.n_flagged / (n_seen - self.counted_at)
-        self.n_flagged, self.counted_at = 0, n_seen
+        if n_seen > self.counting_since:
+            self.usual_flag_rate = self.n_flagged / (n_seen - self.counting_since)
+        self.n_flagged = 0
+        self.counting_since = n_seen

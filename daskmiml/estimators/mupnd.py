@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
-from dataclasses import replace
 from itertools import islice
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -12,37 +11,27 @@ from sklearn.utils.validation import check_is_fitted
 from daskmiml.components import component
 from daskmiml.data.bags import Bags
 from daskmiml.data.detaching import detached
-from daskmiml.data.label_merging import stacked
 from daskmiml.data.labels import Empty, as_labels, names_its_labels
-from daskmiml.discovery.detector import ForestSettings
-from daskmiml.discovery.features import MapSettings
-from daskmiml.discovery.learner import Learner, Plan
+from daskmiml.discovery.batches import BatchResult, learn_from_batch
+from daskmiml.discovery.export import labelled_history, with_training
+from daskmiml.discovery.learner import Learner
 from daskmiml.discovery.names import Discovery
-from daskmiml.discovery.rows import Rows, fetched
-from daskmiml.discovery.scorer import Scored, score_tasks
-from daskmiml.errors import InputError, check_between, check_choice, check_count
+from daskmiml.discovery.prefetching import prefetched
+from daskmiml.discovery.settings import FeatureSettings, ForestSettings, StreamSettings
+from daskmiml.errors import InputError
 from daskmiml.estimators.model import Model, check_learnable, input_bags, labelled_bags
-from daskmiml.kernels.scaling import SCALINGS
-from daskmiml.runtime.arrays import Numbers
 from daskmiml.runtime.resources import thread_count
-from daskmiml.runtime.tasks import compute, constant
 from daskmiml.runtime.turns import in_turn, turn_of
 from daskmiml.storage.paths import PathLike
 
-PIECE_ROWS = 1000  # a larger batch is learned from in pieces
-
-
-class BatchResult(NamedTuple):
-    """What the model made of a batch before it learned from it, and what it then learned."""
-
-    ids: np.ndarray
-    label_names: list[str]
-    scores: np.ndarray  # (n_rows, n_labels)
-    predicted: np.ndarray
-    novelty: np.ndarray  # (n_rows,), from 0 to 1
-    flagged: np.ndarray
-    discovered: list[str]  # the names of the labels that this batch led to
-    drift: dict[str, float]  # known labels whose share has newly moved, and by what factor
+BATCHES_PER_THREAD = 4  # in flight; more keep the threads busier, but more are scored again when the model changes
+PAPER_PRESET: dict[str, Any] = {
+    "discovery": "dbscan",
+    "scaling": "none",
+    "n_landmarks": 0,
+    "false_alarm_rate": None,
+    "min_support": 5,  # DBSCAN's MinPts, so that hardly any of its clusters is too small
+}
 
 
 @component("mupnd")
@@ -57,6 +46,7 @@ class MuPND(Model):
         What becomes a label: a significant excess of stream rows over training rows; each DBSCAN cluster of a
         full buffer of flagged rows, as in MuPND's paper; or the whole buffer, as in MuENL.
     scaling : "auto", or a scaling of `MarkovMIML`
+        "auto" takes the one in which the known labels are easiest to learn.
     n_landmarks : int
         The size of the kernel feature map before the linear classifier; 0 for none.
     false_alarm_rate : float or None
@@ -66,23 +56,30 @@ class MuPND(Model):
     min_support : int
         The fewest rows that make a label.
     buffer_size : int
+        For "dbscan" and "buffer": the flagged rows that fill the buffer.
     radius : float or None
         DBSCAN's. None takes the radius at which three in four rows of the buffer are core points.
-    n_trees, tree_rows : int
-        The size of the forest.
+    n_trees : int
+        The size of the forest that measures novelty.
+    tree_rows : int
+        The rows that each tree grows on.
     history_size : int
         The recent rows that are remembered. It bounds the memory, and how rare a topic may be.
     max_labels : int
         Discovery stops after this many.
     random_state : int, RandomState or None
+        The same seed and batch size give the same model.
 
     Attributes
     ----------
-    label_names_ : list of str; discovered labels come last
-    discoveries_ : dict of `Discovery`, by name
-    drift_ : dict
+    label_names_ : list of str
+        Discovered labels come last.
+    discoveries_ : dict of str to Discovery
+        The discovered labels, by name.
+    drift_ : dict of str to float
         The known labels whose share of recent rows has clearly moved, and by what factor.
     n_seen_ : int
+        The rows of the stream so far.
 
     Examples
     --------
@@ -131,37 +128,91 @@ class MuPND(Model):
 
     @classmethod
     def paper(cls, **overrides: Any) -> Self:
-        """The paper's method: raw features, a majority vote, and DBSCAN over the buffer."""
-        preset: dict[str, Any] = {"discovery": "dbscan", "scaling": "none", "n_landmarks": 0, "false_alarm_rate": None}
-        return cls(**{**preset, "min_support": 5, **overrides})
+        """Make the paper's method: raw features, a majority vote, and DBSCAN over the buffer.
+
+        Parameters
+        ----------
+        **overrides
+            Any parameters of `MuPND`, in place of the preset's.
+
+        Returns
+        -------
+        MuPND
+            Not yet fitted.
+        """
+        return cls(**(PAPER_PRESET | overrides))
 
     @classmethod
     def muenl(cls, **overrides: Any) -> Self:
-        """MuENL (Zhu, Ting and Zhou): the same, with each full buffer as one label."""
-        return cls.paper(**{"discovery": "buffer", **overrides})
+        """Make MuENL (Zhu, Ting and Zhou): as `paper`, but with each full buffer as one label.
+
+        Parameters
+        ----------
+        **overrides
+            Any parameters of `MuPND`, in place of the preset's.
+
+        Returns
+        -------
+        MuPND
+            Not yet fitted.
+        """
+        return cls.paper(**({"discovery": "buffer"} | overrides))
 
     @in_turn
     def fit(self, X: Any, y: Any = None, *, empty: Empty = None) -> Self:
-        """Start afresh from labelled rows or bags. Unlabelled ones among them count as familiar."""
+        """Start afresh from labelled rows or bags. Unlabelled ones among them count as familiar.
+
+        Parameters
+        ----------
+        X : Bags, a list of 2-D arrays, a 3-D array, a 2-D array or a data frame
+            The rows of a 2-D array are bags of one instance.
+        y : array-like, optional
+            The labels, in any form that `Bags.from_arrays` takes. By default the bags' own.
+        empty : {"unlabelled", "negative"}, optional
+            What a row is whose labels are all 0.
+
+        Returns
+        -------
+        self
+        """
         bags = labelled_bags(X, y, empty)
-        plan = self._plan(pooled=len(bags.instance_column) > len(bags))
+        settings = self._settings(pooled=len(bags.instance_column) > len(bags))
+        settings.check()
         check_learnable(bags.labels)
         if bags.labelled.sum() < 2:
             raise InputError("MuPND needs at least two labelled rows, got one")
-        self._learner = Learner.start(bags, plan)
-        self.feature_names_, self.n_features_in_ = bags.feature_names, bags.n_features
+        self._learner = Learner.start(bags, settings)
+        self.feature_names_ = bags.feature_names
+        self.n_features_in_ = bags.n_features
         return self
 
     @in_turn
     def partial_fit(
         self, X: Any, y: Any = None, *, label_names: Sequence[str] | None = None, empty: Empty = None
     ) -> Self:
-        """Learn from a batch, as `process` does. On a model that isn't fitted, this is `fit`."""
-        if not self.__sklearn_is_fitted__():
-            bags = input_bags(X, y)
-            return self.fit(bags if y is None else bags.with_labels(y, None, label_names, empty=empty))
-        self.process(X, y, label_names=label_names, empty=empty)
-        return self
+        """Learn from a batch, as `process` does. On a model that isn't fitted, this is `fit`.
+
+        Parameters
+        ----------
+        X : rows or bags, in any form that `fit` takes
+        y : array-like, optional
+            True labels, new ones included: each row's label names, or a matrix. By default the bags' own.
+        label_names : sequence of str, optional
+            The columns of a matrix `y`; by default `label_names_`.
+        empty : {"unlabelled", "negative"}, optional
+            What a row is whose labels are all 0.
+
+        Returns
+        -------
+        self
+        """
+        if self.__sklearn_is_fitted__():
+            self.process(X, y, label_names=label_names, empty=empty)
+            return self
+        bags = input_bags(X, y)
+        if y is not None:
+            bags = bags.with_labels(y, label_names=label_names, empty=empty)
+        return self.fit(bags)
 
     @in_turn
     def process(
@@ -169,94 +220,191 @@ class MuPND(Model):
     ) -> BatchResult:
         """Score a batch, then learn from it. Rows without ids get their positions in the stream.
 
-        Rows may come with true labels, new ones included: as the bags' own, as each row's label names, or as a
-        matrix whose columns are `label_names`, by default `label_names_`.
+        Parameters
+        ----------
+        X : rows or bags, in any form that `fit` takes
+        y : array-like, optional
+            True labels, new ones included: each row's label names, or a matrix. By default the bags' own.
+        label_names : sequence of str, optional
+            The columns of a matrix `y`; by default `label_names_`.
+        empty : {"unlabelled", "negative"}, optional
+            What a row is whose labels are all 0.
+
+        Returns
+        -------
+        BatchResult
+            The `scores`, `predicted`, `novelty` and `flagged` from before it learned, and then what it
+            `discovered` and any new `drift`.
         """
         bags = self._as_fitted(X, y)
         if y is not None:
             if label_names is None and not names_its_labels(y):
-                label_names = self._column_names(as_labels(y, len(bags), empty="negative").shape[1])
+                n_columns = as_labels(y, len(bags), empty="negative").shape[1]
+                label_names = self._column_names(n_columns)
             bags = bags.with_labels(None).with_labels(y, label_names=label_names, empty=empty)
         return next(self.process_stream([bags]))
 
     def process_stream(self, batches: Iterable[Any], in_flight: int | None = None) -> Iterator[BatchResult]:
-        """`process` each batch in turn, while up to `in_flight` later ones are read and scored as tasks.
+        """`process` each batch in turn, while later ones are read and scored as tasks.
 
         Where a batch changes the model, those after it are scored again, so the results are the same.
+
+        Parameters
+        ----------
+        batches : iterable
+            Of rows or bags, in any form that `fit` takes. It may be endless.
+        in_flight : int, optional
+            The most batches that are read ahead; by default four for each thread.
+
+        Yields
+        ------
+        BatchResult
+            One for each batch, in order.
         """
         check_is_fitted(self)
-        batches, room = iter(batches), in_flight or 4 * thread_count()
+        batches = iter(batches)
+        in_flight = in_flight or BATCHES_PER_THREAD * thread_count()
         waiting: list[Bags] = []
-        while waiting := waiting + fetched([self._own_copy(X) for X in islice(batches, room - len(waiting))]):
+        while True:
+            arrivals = islice(batches, in_flight - len(waiting))
+            waiting += prefetched([self._own_copy(X) for X in arrivals])
+            if not waiting:
+                return
             with turn_of(self):
                 scorer = self._learner.scorer
-                scores = self._score(waiting, novelty=True)
-            for scored in scores:
+                scored_batches = self._learner.score(waiting, with_novelty=True)
+            for scored in scored_batches:
                 with turn_of(self):
                     if self._learner.scorer is not scorer:
                         break
-                    result = self._learn(waiting.pop(0), scored)
-                yield result
+                    result = learn_from_batch(self._learner, waiting.pop(0), scored)
+                yield result  # outside the turn, which the caller mustn't hold while it pauses
 
     @in_turn
     def decision_function(self, X: Any) -> np.ndarray:
-        """(n_rows, n_labels) scores, in the order of `label_names_`."""
-        (scored,) = self._score([self._as_fitted(X)])
-        return self._learner.names.by_label(scored.scores)
+        """Score every label for every row, without learning from it.
+
+        Parameters
+        ----------
+        X : rows or bags, in any form that `fit` takes
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_labels)
+            Higher for likelier labels, in the order of `label_names_`.
+        """
+        learner = self._fitted()
+        (scored,) = learner.score([self._as_fitted(X)], with_novelty=False)
+        return learner.names.by_label(scored.scores)
 
     def predict(self, X: Any) -> np.ndarray:
+        """Say which labels each row has, without learning from it.
+
+        Parameters
+        ----------
+        X : rows or bags, in any form that `fit` takes
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_labels)
+            1 where the score is positive, and otherwise 0.
+        """
         return (self.decision_function(X) > 0).astype(int)
 
     @in_turn
     def novelty(self, X: Any) -> np.ndarray:
-        """Each row's novelty, from 0 to 1, without learning from it."""
-        return self._score([self._as_fitted(X)], novelty=True)[0].novelty
+        """Say how unlike the familiar rows each row is, without learning from it.
+
+        Parameters
+        ----------
+        X : rows or bags, in any form that `fit` takes
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            From 0 to 1: the share of familiar rows that are less strange or, without a `false_alarm_rate`, the
+            share of trees that take the row for new.
+        """
+        (scored,) = self._fitted().score([self._as_fitted(X)], with_novelty=True)
+        return scored.novelty
 
     @in_turn
     def rename(self, label: str, name: str) -> Self:
-        """Give a discovered label a name."""
+        """Give a discovered label a name.
+
+        Parameters
+        ----------
+        label : str
+            Its present name, such as "new-1".
+        name : str
+            Not blank, without "|", and no other label's.
+
+        Returns
+        -------
+        self
+        """
         self._fitted().names.rename(label, name)
         return self
 
     @in_turn
     def merge(self, label: str, into: str) -> Self:
-        """Make a discovered label part of another label, known or discovered."""
+        """Make a discovered label part of another label.
+
+        Parameters
+        ----------
+        label : str
+            The discovered label.
+        into : str
+            A known or discovered label, which from now on has the higher of the two scores.
+
+        Returns
+        -------
+        self
+        """
         self._fitted().names.merge(label, into)
         return self
 
     @in_turn
     def reject(self, label: str) -> Self:
-        """Drop a discovered label. Its topic isn't discovered again."""
+        """Drop a discovered label. Its topic isn't discovered again.
+
+        Parameters
+        ----------
+        label : str
+            The discovered label.
+
+        Returns
+        -------
+        self
+        """
         self._fitted().names.reject(label)
         return self
 
     @in_turn
     def export_labels(self, path: PathLike, training: Bags | None = None, *, overwrite: bool = False) -> int:
-        """Write a label file for `fit` and `rank`, and return the number of bags in it.
+        """Write the remembered stream rows, model-labelled with every label that wasn't rejected.
 
-        It has the remembered stream rows, model-labelled with every label that wasn't rejected, and the true
-        labels of `training`, if given.
+        Parameters
+        ----------
+        path : str or path
+            The label file to write, for `fit` and `rank`.
+        training : Bags, optional
+            Bags whose true labels go in the file too. Their ids must differ from the stream's.
+        overwrite : bool
+            Whether to replace a file that is there.
+
+        Returns
+        -------
+        int
+            The number of bags in the file.
         """
         from daskmiml.formats.output import write_label_file
 
-        rows = self._fitted().history
-        if rows.size == 0:
-            raise InputError("no stream row has been seen yet, so there is nothing to export")
-        latest = {bag: row for row, bag in enumerate(rows.ids.tolist())}  # an id that came twice is written once
-        rows = rows.take(np.array(list(latest.values())))
-        predicted = self.predict(Bags.from_arrays(rows.values, rows.offsets))
-        labels = as_labels(predicted, rows.size, names=self.label_names_, empty="negative")
-        ids = rows.ids
+        exported = labelled_history(self._fitted())
         if training is not None:
-            true = training[training.labelled]
-            if clashes := [bag for bag in true.ids.tolist() if bag in latest]:
-                raise InputError(f"the id {clashes[0]!r} is both in the training bags and in the stream")
-            # The method takes the training bags to lack what it discovers, and so does the file.
-            in_all_columns = true.labels.under(list(dict.fromkeys(self.label_names_ + true.label_names)))
-            labels = stacked(labels, in_all_columns)
-            ids = np.concatenate([ids, true.ids])
-        write_label_file(ids, labels, path, overwrite=overwrite)
-        return len(ids)
+            exported = with_training(exported, training)
+        write_label_file(exported.ids, exported.labels, path, overwrite=overwrite)
+        return len(exported.ids)
 
     @in_turn
     def save(self, path: PathLike, *, overwrite: bool = False) -> int:
@@ -264,23 +412,51 @@ class MuPND(Model):
 
     @property
     def label_names_(self) -> list[str]:  # type: ignore[override]
+        """The labels, in the order of the scores' columns.
+
+        Returns
+        -------
+        list of str
+            The known labels, and then the discovered ones.
+        """
         return self._fitted().names.labels()
 
     @property
     def discoveries_(self) -> dict[str, Discovery]:
+        """The discovered labels, but for those that were rejected or have become part of a known label.
+
+        Returns
+        -------
+        dict of str to Discovery
+            By name: when each `appeared`, its `support` and its `typical_ids`.
+        """
         return self._fitted().names.discoveries()
 
     @property
     def drift_(self) -> dict[str, float]:
-        return dict(self._fitted().shifts)
+        """The known labels whose share of recent rows had clearly moved at the last review.
+
+        Returns
+        -------
+        dict of str to float
+            By name: the label's share of the stream over its share of the training.
+        """
+        return dict(self._fitted().drift)
 
     @property
     def n_seen_(self) -> int:
+        """The length of the stream so far.
+
+        Returns
+        -------
+        int
+            The rows or bags, labelled or not, that have been processed since `fit`.
+        """
         return self._fitted().n_seen
 
     @in_turn
     def __getstate__(self) -> dict[str, Any]:
-        """A copy, since another thread may go on learning while this one pickles it."""
+        # A copy, since another thread may go on learning while this one pickles it.
         return deepcopy(super().__getstate__())
 
     def _own_copy(self, X: Any) -> Bags:
@@ -292,20 +468,12 @@ class MuPND(Model):
         check_is_fitted(self)
         return self._learner
 
-    def _plan(self, pooled: bool) -> Plan:
-        check_choice("discovery", self.discovery, ("evidence", "dbscan", "buffer"))
-        check_choice("scaling", self.scaling, ("auto", *SCALINGS))
-        least = {"n_landmarks": 0, "min_support": 4, "buffer_size": 2, "n_trees": 2, "tree_rows": 1}
-        for name, value in {**least, "history_size": 100, "max_labels": 0}.items():
-            check_count(name, getattr(self, name), value)
-        check_between("significance", self.significance, 0, 1)
-        for name, highest in {"false_alarm_rate": 1, "radius": np.inf}.items():
-            if getattr(self, name) is not None:
-                check_between(name, getattr(self, name), 0, highest)
-        return Plan(
-            self.discovery,
-            MapSettings(self.scaling, self.n_landmarks, pooled),
-            ForestSettings(self.n_trees, self.tree_rows, self.false_alarm_rate),
+    def _settings(self, pooled: bool) -> StreamSettings:
+        forest = ForestSettings(n_trees=self.n_trees, tree_rows=self.tree_rows, false_alarm_rate=self.false_alarm_rate)
+        return StreamSettings(
+            discovery=self.discovery,
+            features=FeatureSettings(scaling=self.scaling, n_landmarks=self.n_landmarks, pooled=pooled),
+            forest=forest,
             history_size=self.history_size,
             buffer_size=self.buffer_size,
             radius=self.radius,
@@ -315,46 +483,12 @@ class MuPND(Model):
             seed=self._seed(),
         )
 
-    def _column_names(self, width: int) -> list[str]:
-        """For a bare matrix: all labels, or the known ones, whichever it is as wide as."""
-        for names in (self.label_names_, self._learner.names.known):
-            if width == len(names):
+    def _column_names(self, n_columns: int) -> list[str]:
+        """For a bare matrix: all labels, or the known ones, whichever it is as wide as. Further columns are new."""
+        all_names = self.label_names_
+        for names in (all_names, self._learner.names.known):
+            if n_columns == len(names):
                 return names
-        if width < len(self.label_names_):
-            raise InputError(f"y has {width} columns for {len(self.label_names_)} labels; give its label_names")
-        return self.label_names_ + [str(column) for column in range(len(self.label_names_), width)]
-
-    def _score(self, batches: list[Bags], novelty: bool = False) -> list[Scored]:
-        scorer = constant(self._learner.scorer if novelty else self._learner.scorer._replace(detector=None))
-        return compute([score_tasks(scorer, bags) for bags in batches])
-
-    def _flags(self, scored: Scored) -> np.ndarray:
-        assert self._learner.scorer.detector is not None
-        return scored.novelty > self._learner.scorer.detector.threshold
-
-    def _learn(self, bags: Bags, scored: Scored) -> BatchResult:
-        learner, names = self._learner, self._learner.names
-        if isinstance(bags.id_column, Numbers):
-            bags = replace(bags, id_column=learner.n_seen + np.arange(len(bags)))
-        scores, scorer, shifts = names.by_label(scored.scores), learner.scorer, learner.shifts
-        predicted, flagged = (scores > 0).astype(int), self._flags(scored)
-        result = BatchResult(bags.ids, names.labels(), scores, predicted, scored.novelty, flagged, [], {})
-        for topic, count in enumerate((scored.scores[:, len(names.known) :] > 0).sum(axis=0).tolist()):
-            names.records[topic] = names.records[topic]._replace(support=names.records[topic].support + count)
-
-        largest, unlabelled = learner.plan.largest_bag(bags.n_features), np.flatnonzero(~bags.labelled)
-        if len(unlabelled) < len(bags):
-            true = bags[bags.labelled]
-            learner.n_seen += len(true)
-            learner.teach(Rows.of(true, np.asarray(true.labels), largest), true.label_names)
-        size = PIECE_ROWS if self.discovery == "evidence" else min(self.buffer_size, PIECE_ROWS)
-        for start in range(0, len(unlabelled), size):
-            rows = unlabelled[start : start + size]
-            piece = bags if len(rows) == len(bags) else bags[rows]
-            current = learner.scorer is scorer
-            seen = Scored(*(part[rows] for part in scored)) if current else self._score([piece], novelty=True)[0]
-            learner.n_seen += len(rows)
-            arrived = Rows.of(piece, seen.estimates, largest)._replace(cells=seen.cells)
-            result.discovered.extend(learner.observe(arrived, self._flags(seen)))
-        result.drift.update({name: factor for name, factor in learner.shifts.items() if name not in shifts})
-        return result
+        if n_columns < len(all_names):
+            raise InputError(f"y has {n_columns} columns for {len(all_names)} labels; give its label_names")
+        return all_names + [str(column) for column in range(len(all_names), n_columns)]

@@ -13,10 +13,19 @@ from daskmiml import baselines
 from daskmiml.baselines.base import BaselineMember
 from daskmiml.components import BY_TAG
 from daskmiml.data.bags import Bags
+from daskmiml.data.held import HeldBags
+from daskmiml.discovery.detector import Detector
+from daskmiml.discovery.features import FeatureMap
+from daskmiml.discovery.learner import Learner
+from daskmiml.discovery.rows import Rows
+from daskmiml.discovery.schedule import Schedule
+from daskmiml.discovery.scorer import Scorer
+from daskmiml.discovery.settings import StreamSettings
 from daskmiml.estimators.auto import AutoMIML
 from daskmiml.estimators.markov import MarkovMIML
 from daskmiml.estimators.mupnd import MuPND
 from daskmiml.features.landmarks import LandmarkMap
+from daskmiml.kernels.offsets import offsets_of
 from daskmiml.kernels.scaling import Scaling
 from daskmiml.members.ensemble import Ensemble, WeightedMember
 from daskmiml.members.heads import RidgeHead
@@ -136,18 +145,50 @@ def _mupnd(parameters: Fields, fitted: Fields) -> MuPND:
     return MuPND._from_fields(parameters, fitted)
 
 
+@_was("Learner")
+def _learner(plan: StreamSettings, estimates: Any, shifts: Any, **others: Any) -> Learner:
+    return Learner(settings=plan, reference_estimates=estimates, drift=shifts, **others)
+
+
+@_was("Plan")
+def _stream_settings(map: Any, **others: Any) -> StreamSettings:
+    return StreamSettings(features=map, **others)
+
+
+@_was("Rows")
+def _rows(values: Any, sizes: Any, ids: Any, marks: Any, cells: Any, **others: Any) -> Rows:
+    bags = HeldBags.unchecked(values, offsets_of(sizes), ids)
+    return Rows(bags=bags, labels=marks, nearest_landmarks=cells, **others)
+
+
+@_was("FeatureMap")
+def _feature_map(landmarks: Any, whitening: Any, **others: Any) -> FeatureMap:
+    if landmarks is None:
+        return FeatureMap(**others)
+    landmark_map = LandmarkMap(scaling_name="none", scaling=Scaling(), landmarks=landmarks, whitening=whitening)
+    return FeatureMap(landmark_map=landmark_map, **others)
+
+
+@_was("Scorer")
+def _scorer(found: Any, **others: Any) -> Scorer:
+    return Scorer(discovered=found, **others)
+
+
+@_was("Detector")
+def _detector(emphasis: float, familiar: Any, **others: Any) -> Detector:
+    return Detector(score_weight=emphasis, familiar_distances=familiar, **others)
+
+
+@_was("Schedule")
+def _schedule(usual_alarms: float, usual_cells: Any, counted_at: int, **others: Any) -> Schedule:
+    return Schedule(usual_flag_rate=usual_alarms, usual_counts=usual_cells, counting_since=counted_at, **others)
+
+
 UNCHANGED |= {
     "Classifier": "stream-classifier",
-    "Detector": "novelty-detector",
     "Discovery": "discovery",
-    "FeatureMap": "stream-feature-map",
     "ForestSettings": "forest-settings",
-    "Learner": "stream-learner",
     "MapSettings": "stream-feature-settings",
     "Names": "stream-label-names",
-    "Plan": "stream-settings",
-    "Rows": "stream-memory",
-    "Schedule": "review-schedule",
-    "Scorer": "stream-scorer",
     "Trees": "forest",
 }

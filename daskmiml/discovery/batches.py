@@ -1,0 +1,90 @@
+"""One step of a stream: report what the model made of a batch, and then learn from it."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from daskmiml.data.bags import Bags
+from daskmiml.discovery.learner import Learner
+from daskmiml.discovery.scorer import Scored
+from daskmiml.runtime.arrays import Numbers
+
+PIECE_ROWS = 1000  # a larger batch is learned from in pieces, or its rows could leave the history unreviewed
+
+
+class BatchResult(NamedTuple):
+    """What the model made of a batch before it learned from it, and what it then learned.
+
+    Attributes
+    ----------
+    ids : ndarray of shape (n_rows,)
+        As text. Rows that came without ids have their positions in the stream.
+    label_names : list of str
+        The columns of `scores` and `predicted`: the labels as they were before the batch.
+    scores : ndarray of shape (n_rows, n_labels)
+        Higher for likelier labels.
+    predicted : ndarray of shape (n_rows, n_labels)
+        1 where the score is positive, and otherwise 0.
+    novelty : ndarray of shape (n_rows,)
+        From 0 to 1; higher for rows less like the familiar ones.
+    flagged : ndarray of shape (n_rows,)
+        Whether the novelty is past the model's threshold.
+    discovered : list of str
+        The names of the labels that this batch led to.
+    drift : dict of str to float
+        The known labels whose share has newly moved, and by what factor.
+    """
+
+    ids: np.ndarray
+    label_names: list[str]
+    scores: np.ndarray
+    predicted: np.ndarray
+    novelty: np.ndarray
+    flagged: np.ndarray
+    discovered: list[str]
+    drift: dict[str, float]
+
+
+def learn_from_batch(learner: Learner, bags: Bags, scored: Scored) -> BatchResult:
+    """`scored` must come from the learner's current scorer."""
+    if isinstance(bags.id_column, Numbers):
+        bags = replace(bags, id_column=learner.n_seen + np.arange(len(bags)))
+    label_names = learner.names.labels()
+    scores = learner.names.by_label(scored.scores)
+    flagged = learner.is_flagged(scored.novelty)
+    earlier_drift = learner.drift
+
+    learner.names.add_support(scored.scores)
+    discovered = _learn(learner, bags, scored)
+    return BatchResult(
+        ids=bags.ids,
+        label_names=label_names,
+        scores=scores,
+        predicted=(scores > 0).astype(int),
+        novelty=scored.novelty,
+        flagged=flagged,
+        discovered=discovered,
+        drift={name: factor for name, factor in learner.drift.items() if name not in earlier_drift},
+    )
+
+
+def _learn(learner: Learner, bags: Bags, scored: Scored) -> list[str]:
+    """From the labelled bags first, and then from the others. Return the names of the discovered labels."""
+    original_scorer = learner.scorer
+    if bags.labelled.any():
+        learner.learn_labelled(bags[bags.labelled])
+
+    settings = learner.settings
+    piece_rows = min(settings.buffer_size, PIECE_ROWS) if settings.uses_buffer else PIECE_ROWS
+    unlabelled = np.flatnonzero(~bags.labelled)
+    discovered = []
+    for start in range(0, len(unlabelled), piece_rows):
+        rows = unlabelled[start : start + piece_rows]
+        piece = bags if len(rows) == len(bags) else bags[rows]
+        if learner.scorer is original_scorer:
+            piece_scored = scored.take(rows)
+        else:
+            (piece_scored,) = learner.score([piece], with_novelty=True)
+        discovered += learner.learn_unlabelled(piece, piece_scored)
+    return discovered
