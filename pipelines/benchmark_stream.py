@@ -9,89 +9,137 @@ rows of the stream is new. Everything runs on threads.
 import multiprocessing
 import resource
 import time
+from typing import NamedTuple
 
 import numpy as np
 from measuring import best_seconds
 
 import daskmiml as dm
-from daskmiml.discovery.detector import ForestSettings, fit_detector
+from daskmiml.discovery.detector import fit_detector
+from daskmiml.discovery.settings import ForestSettings
 
-FEATURES, LABELS, BATCH = 103, 14, 1000
-TOPICS = np.random.default_rng(0).normal(0, 0.5, (LABELS + 1, FEATURES))
+# The shape of yeast
+N_FEATURES = 103
+N_LABELS = 14
+TRAINING_ROWS = 1500
+
+BATCH_ROWS = 1000
+LABEL_SHARE = 0.2  # of the rows, that have each known label
+NEW_SHARE = 0.05  # of the stream's rows, that have the new topic
+TOPIC_SPREAD = 0.5  # of each feature, beside noise of 1
+TOPICS = np.random.default_rng(0).normal(0, TOPIC_SPREAD, (N_LABELS + 1, N_FEATURES))
+FOREST = ForestSettings(n_trees=100, tree_rows=256, false_alarm_rate=0.05)  # MuPND's defaults
+REPEATS = 7  # a forest takes milliseconds, so a single timing is noisy
+RIVER_TRAINING_ROWS = 300  # river goes a row at a time, so it gets fewer
+RIVER_STREAM_ROWS = 3000
+STREAM_LENGTHS = (200_000, 2_000_000)  # ten times apart, to show whether memory grows
+TRAINING_SEED = 1
+STREAM_SEED = 2
 
 
-def rows(n, seed, new_share=0.05):
+class StreamRun(NamedTuple):
+    rows_per_second: float
+    peak_megabytes: float
+    n_discovered: int
+
+
+def made_up_rows(n_rows, seed, new_share=NEW_SHARE):
+    """The rows, and their known labels."""
     rng = np.random.default_rng(seed)
-    y = rng.random((n, LABELS + 1)) < [*[0.2] * LABELS, new_share]
-    return (y @ TOPICS + rng.normal(size=(n, FEATURES))).astype(np.float32), y[:, :LABELS]
+    shares = [LABEL_SHARE] * N_LABELS + [new_share]
+    has_topic = rng.random((n_rows, N_LABELS + 1)) < shares
+    x = has_topic @ TOPICS + rng.normal(size=(n_rows, N_FEATURES))
+    return x.astype(np.float32), has_topic[:, :N_LABELS]
 
 
-def forests():
+def compare_forests():
     from sklearn.ensemble import IsolationForest
 
-    (x, y), (batch, batch_y) = rows(1500, 1), rows(BATCH, 2)
-    scores, batch_scores = y.astype(np.float32), batch_y.astype(np.float32)
+    x, y = made_up_rows(TRAINING_ROWS, TRAINING_SEED)
+    batch, batch_y = made_up_rows(BATCH_ROWS, STREAM_SEED)
+    scores = y.astype(np.float32)
+    batch_scores = batch_y.astype(np.float32)
+    peers = [IsolationForest(n_estimators=FOREST.n_trees, max_samples=FOREST.tree_rows, n_jobs=n) for n in (1, -1)]
 
     def fit():
-        return fit_detector(x, scores, np.ones(len(x)), ForestSettings(100, 256, 0.05), 0)
+        return fit_detector(x, scores, np.ones(len(x)), FOREST, seed=0)
 
-    ours, peers = fit(), [IsolationForest(n_estimators=100, max_samples=256, n_jobs=jobs) for jobs in (1, -1)]
-    fitting = [best_seconds(fit, repeats=7), *(best_seconds(peer.fit, np.c_[x, scores], repeats=7) for peer in peers)]
-    scoring = [best_seconds(ours.novelty, batch, batch_scores, repeats=7)]
-    scoring += [best_seconds(peer.score_samples, np.c_[batch, batch_scores], repeats=7) for peer in peers]
-    for job, (mine, *others) in {"fit": fitting, "score": scoring}.items():
-        theirs = min(others)
-        print(f"forest {job}: {1000 * mine:.1f} ms, IsolationForest {1000 * theirs:.1f} ms: {theirs / mine:.1f}x")
+    detector = fit()
+    ours = best_seconds(fit, repeats=REPEATS)
+    theirs = min(best_seconds(peer.fit, np.c_[x, scores], repeats=REPEATS) for peer in peers)
+    print_forest_times("fit", ours, theirs)
+
+    ours = best_seconds(detector.novelty, batch, batch_scores, repeats=REPEATS)
+    theirs = min(best_seconds(peer.score_samples, np.c_[batch, batch_scores], repeats=REPEATS) for peer in peers)
+    print_forest_times("score", ours, theirs)
 
 
-def river_rate(learning, n_rows=3000):
+def print_forest_times(job, ours, theirs):
+    print(f"forest {job}: {1000 * ours:.1f} ms, IsolationForest {1000 * theirs:.1f} ms: {theirs / ours:.1f}x")
+
+
+def as_river_rows(x):
+    return [dict(enumerate(row)) for row in x.tolist()]
+
+
+def river_rate(learning):
     """The detector scores and learns each row. The classifiers score it and, if `learning`, learn their own answer."""
     from river import anomaly, linear_model, preprocessing
 
     detector = preprocessing.MinMaxScaler() | anomaly.HalfSpaceTrees(seed=0)
-    classifiers = [linear_model.LogisticRegression() for _ in range(LABELS)]
-    for x, y in zip(*rows(300, 1, 0), strict=True):
-        detector.learn_one(row := dict(enumerate(x.tolist())))
-        for classifier, label in zip(classifiers, y, strict=True):
+    classifiers = [linear_model.LogisticRegression() for _ in range(N_LABELS)]
+    x, y = made_up_rows(RIVER_TRAINING_ROWS, TRAINING_SEED, new_share=0)
+    for row, labels in zip(as_river_rows(x), y, strict=True):
+        detector.learn_one(row)
+        for classifier, label in zip(classifiers, labels, strict=True):
             classifier.learn_one(row, bool(label))
-    stream = [dict(enumerate(x)) for x in rows(n_rows, 2)[0].tolist()]
+
+    x, _ = made_up_rows(RIVER_STREAM_ROWS, STREAM_SEED)
+    stream = as_river_rows(x)
     started = time.perf_counter()
     for row in stream:
         detector.score_one(row)
         detector.learn_one(row)
         for classifier in classifiers:
-            chance = classifier.predict_proba_one(row)[True]
+            probability = classifier.predict_proba_one(row)[True]
             if learning:
-                classifier.learn_one(row, chance > 0.5)
-    return n_rows / (time.perf_counter() - started)
+                classifier.learn_one(row, probability > 0.5)
+    return len(stream) / (time.perf_counter() - started)
 
 
-def follow(n_rows):
-    """Rows a second, peak megabytes and labels found, in a process of its own."""
-    model, making = dm.MuPND().fit(*rows(1500, 1, 0)), []
+def run_stream(n_rows):
+    """For a process of its own, so that the peak memory is this stream's. Making up the rows isn't timed."""
+    x, y = made_up_rows(TRAINING_ROWS, TRAINING_SEED, new_share=0)
+    model = dm.MuPND().fit(x, y)
+    making_seconds = []
 
-    def batch(seed):
+    def make_batch(number):
         started = time.perf_counter()
-        x = rows(BATCH, seed)[0]
-        making.append(time.perf_counter() - started)
-        return x
+        batch, _ = made_up_rows(BATCH_ROWS, STREAM_SEED + number)
+        making_seconds.append(time.perf_counter() - started)
+        return batch
 
     started = time.perf_counter()
-    for _ in model.process_stream(map(batch, range(2, 2 + n_rows // BATCH))):
+    for _ in model.process_stream(map(make_batch, range(n_rows // BATCH_ROWS))):
         pass
-    seconds = time.perf_counter() - started - sum(making)
-    return n_rows / seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000, len(model.discoveries_)
+    seconds = time.perf_counter() - started - sum(making_seconds)
+    return StreamRun(
+        rows_per_second=n_rows / seconds,
+        peak_megabytes=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000,
+        n_discovered=len(model.discoveries_),
+    )
 
 
 def main():
-    forests()
-    peers = {"learning": river_rate(True), "only scoring": river_rate(False)}
-    print("river:", ", ".join(f"{rate:,.0f} rows a second {way}" for way, rate in peers.items()))
-    for n_rows in (200_000, 2_000_000):
+    compare_forests()
+    river_rates = {"learning": river_rate(learning=True), "only scoring": river_rate(learning=False)}
+    print("river:", ", ".join(f"{rate:,.0f} rows a second {way}" for way, rate in river_rates.items()))
+    for n_rows in STREAM_LENGTHS:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            rate, peak, found = pool.apply(follow, (n_rows,))
-        ratios = ", ".join(f"{rate / peer:.1f}x river {way}" for way, peer in peers.items())
-        print(f"{n_rows:,} rows: {rate:,.0f} a second ({ratios}), peak {peak:.0f} MB, {found} found")
+            run = pool.apply(run_stream, (n_rows,))
+        ratios = ", ".join(f"{run.rows_per_second / rate:.1f}x river {way}" for way, rate in river_rates.items())
+        speed = f"{run.rows_per_second:,.0f} a second ({ratios})"
+        print(f"{n_rows:,} rows: {speed}, peak {run.peak_megabytes:.0f} MB, {run.n_discovered} found")
 
 
 if __name__ == "__main__":
