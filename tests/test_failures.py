@@ -14,7 +14,7 @@ import pandas as pd
 import psutil
 import pytest
 from conftest import block_rows, topical_bags
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Status
 
 import daskmiml as dm
 from daskmiml.errors import ClusterError
@@ -61,7 +61,9 @@ def test_a_worker_killed_in_each_stage_changes_nothing(store, tmp_path):
     ):
 
         def kill(stage, done, total):
-            pids = [nanny.pid for nanny in cluster.workers.values() if nanny.pid and psutil.pid_exists(nanny.pid)]
+            # A nanny gives up for good on a worker that dies while it is still starting.
+            started = [nanny for nanny in cluster.workers.values() if nanny.process.status == Status.running]
+            pids = [nanny.pid for nanny in started if nanny.pid and psutil.pid_exists(nanny.pid)]
             if stage not in killed and pids:
                 killed.append(stage)
                 os.kill(pids[len(killed) % len(pids)], signal.SIGKILL)

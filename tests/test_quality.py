@@ -71,13 +71,13 @@ def test_the_witness_finds_the_key_instance():
 
 
 def test_the_walk_is_chosen_where_classes_differ_at_a_far_finer_scale_than_the_corpus(tmp_path):
-    """Twelve pairs of tight clusters. One kernel width can't part a pair, but the walk has a width for each point."""
+    """Two dozen pairs of tight clusters. One kernel width can't part a pair, but the walk has a width for each point."""
     rng = np.random.default_rng(0)
-    pair = rng.integers(12, size=3000)
-    arm = rng.integers(2, size=3000)
-    x = rng.normal(size=(12, 10))[pair] + 0.001 * arm[:, None] * rng.normal(size=(12, 10))[pair]
+    pair = rng.integers(24, size=6000)
+    arm = rng.integers(2, size=6000)
+    x = rng.normal(size=(24, 10))[pair] + 0.001 * arm[:, None] * rng.normal(size=(24, 10))[pair]
     x += rng.normal(0, 0.0001, x.shape)
-    shown = np.where(np.arange(3000)[:, None] < 150, np.eye(2)[arm], np.nan)
+    shown = np.where(np.arange(6000)[:, None] < 400, np.eye(2)[arm], np.nan)
     model = dm.AutoMIML(n_landmarks=50).fit(x, shown)
     without = dm.AutoMIML(n_landmarks=50, walk=False).fit(x, shown)
     errors = [(each.scores_.argmax(axis=1) != arm).mean() for each in (model, without)]
