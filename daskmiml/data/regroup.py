@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import add
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,35 +13,51 @@ from daskmiml.runtime.arrays import Array, block
 from daskmiml.runtime.tasks import task
 
 
+class BagBlock(NamedTuple):
+    """The instances of some whole bags, and the offsets that cut them."""
+
+    instances: Delayed
+    offsets: np.ndarray
+
+
+class Merged(NamedTuple):
+    ranges: list[slice]  # of whole bags
+    blocks: list[Delayed]  # for each range, a row for each bag
+
+
 def offsets_within(offsets: np.ndarray, rows: slice) -> np.ndarray:
     """The offsets that cut a block into bags, of which the first and the last may be partial."""
     first, last = np.searchsorted(offsets, (rows.start, rows.stop - 1), "right")
     return np.r_[rows.start, offsets[first:last], rows.stop] - rows.start
 
 
-def block_of_bags(instances: Array, offsets: np.ndarray, bags: slice) -> tuple[Delayed, np.ndarray]:
-    """The instances of a range of whole bags, and the offsets that cut them."""
+def block_of_bags(instances: Array, offsets: np.ndarray, bags: slice) -> BagBlock:
     own = offsets[bags.start : bags.stop + 1]
-    return block(instances, slice(own[0], own[-1])), own - own[0]
+    rows = slice(own[0], own[-1])
+    return BagBlock(instances=block(instances, rows), offsets=own - rows.start)
 
 
 def merge_by_bag(
     pieces: Sequence[Delayed], rows: Sequence[slice], offsets: np.ndarray, merge: Callable[[Any, Any], Any] = add
-) -> tuple[list[slice], list[Delayed]]:
-    """Ranges of whole bags and their merged rows, from dense or sparse `pieces` with a row for each bag in a block."""
+) -> Merged:
+    """One row for each bag, from dense or sparse `pieces` with a row for each bag in their block of `rows`."""
     # A bag belongs to the block in which it starts.
-    edges = np.searchsorted(offsets, [*(block.start for block in rows), offsets[-1]])
-    ranges, merged = [], []
-    for b, piece in enumerate(pieces):
-        if edges[b] == edges[b + 1]:
+    first_bags = np.searchsorted(offsets, [*(block.start for block in rows), offsets[-1]])
+    merged = Merged(ranges=[], blocks=[])
+    for number, piece in enumerate(pieces):
+        bags = slice(int(first_bags[number]), int(first_bags[number + 1]))
+        if bags.start == bags.stop:
             continue
-        later = b + 1
-        while later < len(rows) and rows[later].start < offsets[edges[b + 1]]:
-            later += 1
-        rests = [task(_first_row, other) for other in pieces[b + 1 : later]]
-        ranges.append(slice(int(edges[b]), int(edges[b + 1])))
-        merged.append(task(_own_rows, piece, bool(offsets[edges[b]] > rows[b].start), rests, merge))
-    return ranges, merged
+        # The last bag may run on through later blocks, in each of which it has the first row.
+        rests = []
+        for later in range(number + 1, len(rows)):
+            if rows[later].start >= offsets[bags.stop]:
+                break
+            rests.append(task(_first_row, pieces[later]))
+        starts_inside_a_bag = bool(offsets[bags.start] > rows[number].start)
+        merged.ranges.append(bags)
+        merged.blocks.append(task(_own_rows, piece, starts_inside_a_bag, rests, merge))
+    return merged
 
 
 def _first_row(piece: Any) -> Any:
@@ -52,5 +68,6 @@ def _own_rows(piece: Any, starts_inside_a_bag: bool, rests: list[Any], merge: Ca
     first = int(starts_inside_a_bag)
     if not rests:
         return piece[first:] if first else piece
-    parts = [piece[first:-1], reduce(merge, rests, piece[-1:])]
+    last_bag = reduce(merge, rests, piece[-1:])
+    parts = [piece[first:-1], last_bag]
     return sp.vstack(parts, format="csr") if sp.issparse(piece) else np.concatenate(parts)

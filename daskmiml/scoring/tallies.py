@@ -6,10 +6,10 @@ import numpy as np
 
 from daskmiml.data.labels import Labels
 from daskmiml.kernels.jit import plain
-from daskmiml.kernels.ranks import rank_measures
+from daskmiml.kernels.ranks import AVERAGE_PRECISION, rank_measures
 from daskmiml.scoring.calibration import Calibration
 
-RANKING = ("one_error", "coverage", "ranking_loss", "average_precision")
+RANKING = ("one_error", "coverage", "ranking_loss", "average_precision")  # the columns of `rank_measures`
 PREDICTION = ("hamming_loss", "micro_f1", "macro_f1")
 TITLES = {
     "one_error": "one-error",
@@ -20,55 +20,105 @@ TITLES = {
     "micro_f1": "micro F1",
     "macro_f1": "macro F1",
 }
-BINS = 10
+BINS = 10  # of equal width, for the calibration plot: more would show finer detail, with fewer cells in each
 
 
 class Tally(NamedTuple):
-    """Those of two blocks add up."""
+    """Those of two blocks add up, field by field."""
 
-    ranking: np.ndarray  # the sums of RANKING, then the number of bags in them
+    ranking_sums: np.ndarray  # of each measure in RANKING
+    n_ranked: int  # the bags in those sums: the ones that have a label
     outcomes: np.ndarray  # (4, n_labels): true positives, false positives, false negatives, true negatives
-    bins: np.ndarray  # (3, BINS): by probability, the cells, the sum of their probabilities, and the true ones
+    bin_cells: np.ndarray  # (BINS,): the known cells whose probability is in each bin
+    bin_probabilities: np.ndarray  # (BINS,): the sum of their probabilities
+    bin_positives: np.ndarray  # (BINS,): how many of them are true
 
     @classmethod
     def of(
-        cls, truth: np.ndarray, measures: np.ndarray, predicted: np.ndarray, chances: np.ndarray | None = None
+        cls, truth: np.ndarray, measures: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray | None = None
     ) -> "Tally":
-        """`measures` are the bags' `bag_measures`."""
-        judged = measures[~np.isnan(measures[:, 0])]
-        yes, no, said = truth == 1, truth == 0, predicted > 0
-        outcomes = [cells.sum(axis=0) for cells in (yes & said, no & said, yes & ~said, no & ~said)]
-        bins = np.zeros((3, BINS))
-        if chances is not None:
-            places = np.minimum(chances[yes | no] * BINS, BINS - 1).astype(int)
-            bins[:] = [np.bincount(places, values, BINS) for values in (None, chances[yes | no], yes[yes | no])]
-        return cls(np.r_[judged.sum(axis=0), len(judged)], np.array(outcomes), bins)
+        """`measures` are the bags' `bag_measures`. Without `probabilities` the bins stay empty."""
+        ranked = measures[~np.isnan(measures[:, AVERAGE_PRECISION])]
+        is_true = truth == 1
+        is_false = truth == 0
+        is_predicted = predicted > 0
+        outcomes = [
+            (is_true & is_predicted).sum(axis=0),
+            (is_false & is_predicted).sum(axis=0),
+            (is_true & ~is_predicted).sum(axis=0),
+            (is_false & ~is_predicted).sum(axis=0),
+        ]
+        tally = cls(
+            ranking_sums=ranked.sum(axis=0),
+            n_ranked=len(ranked),
+            outcomes=np.array(outcomes),
+            bin_cells=np.zeros(BINS),
+            bin_probabilities=np.zeros(BINS),
+            bin_positives=np.zeros(BINS),
+        )
+        if probabilities is not None:
+            is_known = is_true | is_false
+            known = probabilities[is_known]
+            bins = np.minimum(known * BINS, BINS - 1).astype(int)
+            tally.bin_cells[:] = np.bincount(bins, minlength=BINS)
+            tally.bin_probabilities[:] = np.bincount(bins, weights=known, minlength=BINS)
+            tally.bin_positives[:] = np.bincount(bins, weights=is_true[is_known], minlength=BINS)
+        return tally
 
     @classmethod
     def total(cls, tallies: list["Tally"]) -> "Tally":
-        return cls(*(np.sum(parts, axis=0) for parts in zip(*tallies, strict=True)))
+        sums = {name: np.sum([getattr(tally, name) for tally in tallies], axis=0) for name in cls._fields}
+        return cls(**sums)
+
+    @property
+    def true_positives(self) -> np.ndarray:
+        return self.outcomes[0]
+
+    @property
+    def false_positives(self) -> np.ndarray:
+        return self.outcomes[1]
+
+    @property
+    def false_negatives(self) -> np.ndarray:
+        return self.outcomes[2]
 
     def metrics(self) -> dict[str, float]:
-        """NaN where there was nothing to measure."""
-        hits, errors = self.outcomes[0], self.outcomes[1] + self.outcomes[2]
+        """Those of RANKING and PREDICTION. NaN where there was nothing to measure."""
+        hits = self.true_positives
+        errors = self.false_positives + self.false_negatives
         occurs = hits + errors > 0
         with np.errstate(invalid="ignore"):
-            values = [
-                *(self.ranking[:-1] / self.ranking[-1]),
-                errors.sum() / self.outcomes.sum(),
-                2 * hits.sum() / (2 * hits + errors).sum(),
-                (2 * hits / (2 * hits + errors))[occurs].sum() / occurs.sum(),
-            ]
-        return dict(zip(RANKING + PREDICTION, map(float, values), strict=True))
+            metrics = dict(zip(RANKING, self.ranking_sums / self.n_ranked, strict=True))
+            metrics["hamming_loss"] = errors.sum() / self.outcomes.sum()
+            metrics["micro_f1"] = _f1(hits.sum(), errors.sum())
+            metrics["macro_f1"] = _f1(hits, errors)[occurs].sum() / occurs.sum()
+        return {name: float(value) for name, value in metrics.items()}
 
 
-def tally_block(labels: Labels, scores: np.ndarray, calibration: Calibration) -> tuple[Tally, np.ndarray, np.ndarray]:
-    """With each bag's average precision and top label."""
-    truth, chances = np.asarray(labels), calibration.probabilities(scores)
+def _f1(true_positives: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    return 2 * true_positives / (2 * true_positives + errors)
+
+
+class TalliedBlock(NamedTuple):
+    tally: Tally
+    average_precisions: np.ndarray  # of each bag; NaN for one without a label
+    top_labels: np.ndarray  # of each bag
+
+
+def tally_block(labels: Labels, scores: np.ndarray, calibration: Calibration) -> TalliedBlock:
+    truth = np.asarray(labels)
     measures = bag_measures(truth, scores)
-    return Tally.of(truth, measures, chances >= calibration.thresholds, chances), measures[:, -1], scores.argmax(axis=1)
+    probabilities = calibration.probabilities(scores)
+    predicted = probabilities >= calibration.thresholds
+    return TalliedBlock(
+        tally=Tally.of(truth, measures, predicted, probabilities),
+        average_precisions=measures[:, AVERAGE_PRECISION],
+        top_labels=scores.argmax(axis=1),
+    )
 
 
 def bag_measures(truth: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """RANKING for each bag; NaN for a bag without a label."""
-    return rank_measures(plain(truth.astype(np.float32, copy=False)), plain(scores.astype(float, copy=False)))
+    """(n_bags, 4): RANKING for each bag; NaN for a bag without a label."""
+    truth = plain(truth.astype(np.float32, copy=False))
+    scores = plain(scores.astype(float, copy=False))
+    return rank_measures(truth, scores)

@@ -5,9 +5,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from daskmiml.kernels.ranks import AVERAGE_PRECISION
 from daskmiml.scoring.tallies import bag_measures
 
-DOUBT = 0.5  # a gain must pass this many standard errors
+STANDARD_ERRORS = 0.5  # that a gain must pass: more would follow luck less often, and miss more real gains
 
 T = TypeVar("T")
 
@@ -27,15 +28,22 @@ def bag_quality(truth: np.ndarray, scores: np.ndarray) -> np.ndarray:
     right side of.
     """
     if truth.shape[1] > 1:
-        precision = bag_measures(truth, scores)[:, -1]
+        precision = bag_measures(truth, scores)[:, AVERAGE_PRECISION]
         return precision[~np.isnan(precision)]
-    yes, no = scores[truth == 1], scores[truth == 0]
-    return np.r_[
-        np.searchsorted(np.sort(no), yes) / max(len(no), 1), np.searchsorted(np.sort(-yes), -no) / max(len(yes), 1)
-    ]
+    positives = scores[truth == 1]
+    negatives = scores[truth == 0]
+    return np.concatenate([_share_below(positives, negatives), _share_below(-negatives, -positives)])
+
+
+def _share_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """For each value, the share of `others` that are less."""
+    return np.searchsorted(np.sort(others), values) / max(len(others), 1)
 
 
 def clear_gain(challenger: np.ndarray, holder: np.ndarray) -> float:
     """The mean gain in `bag_quality`, less what luck could explain. Positive is worth a change."""
     gains = challenger - holder
-    return float(gains.mean() - DOUBT * gains.std() / np.sqrt(len(gains) - 1)) if len(gains) > 1 else 0.0
+    if len(gains) < 2:
+        return 0.0
+    margin = STANDARD_ERRORS * gains.std() / np.sqrt(len(gains) - 1)
+    return float(gains.mean() - margin)

@@ -1,14 +1,40 @@
 """The sections of a page that compares rankers."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from daskmiml.scoring.tallies import TITLES, Tally
 from daskmiml.workflows.cross_validation import Evaluation
-from daskmiml.workflows.page import Section, new_figure, picture
+from daskmiml.workflows.page import Picture, Section, new_figure, picture
 
-WORST_BAGS = 12
+PLOTTED_METRICS = ("average_precision", "one_error", "micro_f1", "macro_f1")  # the table has them all
+WORST_BAGS = 12  # for each method: few enough to read through
+KEY_TEXT_CHARACTERS = 300  # keeps a long passage from filling the page
+LEAST_BIN_CELLS = 10  # the share that is true among fewer is mostly noise
+SMALL_DOTS_FROM_LABELS = 200  # so many large dots would hide one another
+LOG_SCALE_PAST_LABELS = 30  # among many labels most are rare, and would crowd at the left
+MARGIN_INCHES = 1.1  # for a plot's title and axis
+METHOD_INCHES = 0.3  # for a method's line of dots
+
+
+class LabelResults(NamedTuple):
+    """One method's, for each label. Precision and recall are NaN where they would divide by zero."""
+
+    support: np.ndarray  # the bags that have the label
+    precision: np.ndarray
+    recall: np.ndarray
+
+    @classmethod
+    def of(cls, tally: Tally) -> "LabelResults":
+        support = tally.true_positives + tally.false_negatives
+        n_predicted = tally.true_positives + tally.false_positives
+        return cls(
+            support=support,
+            precision=_share(tally.true_positives, n_predicted),
+            recall=_share(tally.true_positives, support),
+        )
 
 
 def comparison_sections(results: Mapping[str, Evaluation], label_names: list[str]) -> list[Section]:
@@ -18,62 +44,97 @@ def comparison_sections(results: Mapping[str, Evaluation], label_names: list[str
 
 
 def _methods(results: Mapping[str, Evaluation]) -> Section:
-    shown = ("average_precision", "one_error", "micro_f1", "macro_f1")
-    figure, panels = new_figure(len(shown), height=1.1 + 0.3 * len(results))
-    for axes, metric in zip(panels, shown, strict=True):
+    figure, panels = new_figure(len(PLOTTED_METRICS), height=MARGIN_INCHES + METHOD_INCHES * len(results))
+    for axes, metric in zip(panels, PLOTTED_METRICS, strict=True):
         for place, result in enumerate(results.values()):
             axes.plot(result.per_fold[metric], np.full(len(result.folds), place), "o", alpha=0.4, markersize=4)
             axes.plot(result.mean[metric], place, "k|", markersize=16)
         axes.set(title=TITLES[metric], ylim=(len(results) - 0.5, -0.5))
-        axes.set_yticks(range(len(results)), list(results) if axes is panels[0] else [""] * len(results))
-    rows = [
-        [name, *(f"{r.mean[m]:.3f}±{r.std[m]:.3f}" for m in TITLES), f"{r.seconds:.1f}"] for name, r in results.items()
-    ]
-    text = "Each dot is a fold. Higher is better for average precision and F1, lower for the rest."
-    header = ["method", *TITLES.values(), "seconds"]
-    return Section("Methods", text, picture(figure, "Each method's folds"), header, rows)
+        tick_labels = list(results) if axes is panels[0] else [""] * len(results)
+        axes.set_yticks(range(len(results)), tick_labels)
+    rows = []
+    for method, result in results.items():
+        cells = [f"{result.mean[metric]:.3f}±{result.std[metric]:.3f}" for metric in TITLES]
+        rows.append([method, *cells, f"{result.seconds:.1f}"])
+    return Section(
+        title="Methods",
+        text="Each dot is a fold. Higher is better for average precision and F1, lower for the rest.",
+        picture=picture(figure, "Each method's folds"),
+        header=["method", *TITLES.values(), "seconds"],
+        rows=rows,
+    )
 
 
 def _calibration(totals: Mapping[str, Tally]) -> Section:
     figure, (axes,) = new_figure(1, width=5)
     axes.plot([0, 1], [0, 1], color="0.7", linewidth=1)
-    for name, tally in totals.items():
-        count, said, true = tally.bins[:, tally.bins[0] >= 10]
-        axes.plot(said / count, true / count, "o-", markersize=4, label=name)
+    for method, tally in totals.items():
+        shown = tally.bin_cells >= LEAST_BIN_CELLS
+        mean_probability = tally.bin_probabilities[shown] / tally.bin_cells[shown]
+        share_true = tally.bin_positives[shown] / tally.bin_cells[shown]
+        axes.plot(mean_probability, share_true, "o-", markersize=4, label=method)
     axes.set(xlabel="predicted probability", ylabel="share that is true")
     axes.legend()
-    return Section("Calibration", "Probabilities on the diagonal mean what they say.", picture(figure, "Calibration"))
+    return Section(
+        title="Calibration",
+        text="Probabilities on the diagonal mean what they say.",
+        picture=picture(figure, "Calibration"),
+    )
 
 
 def _labels(totals: Mapping[str, Tally], names: list[str]) -> Section:
-    figure, panels = new_figure(2)
-    columns, counts = [], np.zeros(len(names))
-    size, scale = 4 if len(names) < 200 else 2, "log" if len(names) > 30 else "linear"
-    for method, tally in totals.items():
-        hits, false, missed, _ = tally.outcomes
-        counts = hits + missed
-        for axes, total in zip(panels, (hits + false, counts), strict=True):
-            columns.append(np.where(total > 0, hits / np.maximum(total, 1), np.nan))
-            axes.plot(np.maximum(counts, 1), columns[-1], "o", markersize=size, alpha=0.6, label=method)
-    for axes, title in zip(panels, ("precision", "recall"), strict=True):
+    results = {method: LabelResults.of(tally) for method, tally in totals.items()}
+    support = np.zeros(len(names))
+    header = ["label", "bags"]
+    columns = []
+    for method, result in results.items():
+        support = result.support  # the same for every method, since they share the folds
+        header += [f"{method} precision", f"{method} recall"]
+        columns += [result.precision, result.recall]
+    rows = []
+    for label in np.argsort(-support, kind="stable"):
+        cells = ["" if np.isnan(column[label]) else f"{column[label]:.2f}" for column in columns]
+        rows.append([names[label], f"{support[label]:,}", *cells])
+    return Section(
+        title="Labels",
+        text="Each dot is a label. The commonest are listed first.",
+        picture=_labels_plot(results, len(names)),
+        header=header,
+        rows=rows,
+    )
+
+
+def _labels_plot(results: Mapping[str, LabelResults], n_labels: int) -> Picture:
+    figure, (precision_axes, recall_axes) = new_figure(2)
+    dot_size = 4 if n_labels < SMALL_DOTS_FROM_LABELS else 2
+    scale = "log" if n_labels > LOG_SCALE_PAST_LABELS else "linear"
+    for method, result in results.items():
+        support = np.maximum(result.support, 1)  # a log scale has no zero
+        precision_axes.plot(support, result.precision, "o", markersize=dot_size, alpha=0.6, label=method)
+        recall_axes.plot(support, result.recall, "o", markersize=dot_size, alpha=0.6, label=method)
+    for title, axes in {"precision": precision_axes, "recall": recall_axes}.items():
         axes.set(title=title, xlabel="bags with the label", ylim=(-0.03, 1.03), xscale=scale)
-    panels[0].legend()
-    header = ["label", "bags", *(f"{method} {what}" for method in totals for what in ("precision", "recall"))]
-    rows = [
-        [names[j], f"{counts[j]:,}", *("" if np.isnan(c[j]) else f"{c[j]:.2f}" for c in columns)]
-        for j in np.argsort(-counts, kind="stable")
-    ]
-    text = "Each dot is a label. The commonest are listed first."
-    return Section("Labels", text, picture(figure, "Labels"), header, rows)
+    precision_axes.legend()
+    return picture(figure, "Labels")
+
+
+def _share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    return np.where(whole > 0, part / np.maximum(whole, 1), np.nan)
 
 
 def _worst(method: str, result: Evaluation) -> Section:
-    title, rows = f"Worst-ranked bags: {method}", []
-    misses = sorted((miss for fold in result.folds for miss in fold.worst), key=lambda miss: miss.average_precision)
+    title = f"Worst-ranked bags: {method}"
+    misses = [miss for fold in result.folds for miss in fold.worst]
     if not misses:
-        return Section(title, "Every bag was ranked perfectly.")
+        return Section(title=title, text="Every bag was ranked perfectly.")
+    misses.sort(key=lambda miss: miss.average_precision)
+    rows = []
     for miss in misses[:WORST_BAGS]:
-        key = f"{miss.key_instance} {miss.key_text[:300]}"
+        key = f"{miss.key_instance} {miss.key_text[:KEY_TEXT_CHARACTERS]}"
         rows.append([miss.bag_id, f"{miss.average_precision:.2f}", ", ".join(miss.true_labels), miss.top_label, key])
-    header = ["bag", "average precision", "true labels", "top label", "its key instance"]
-    return Section(title, "The key instance is the one that most carries the top label.", None, header, rows)
+    return Section(
+        title=title,
+        text="The key instance is the one that most carries the top label.",
+        header=["bag", "average precision", "true labels", "top label", "its key instance"],
+        rows=rows,
+    )
