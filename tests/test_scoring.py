@@ -1,3 +1,4 @@
+import dask.array as da
 import numpy as np
 import pytest
 from conftest import topical_bags
@@ -6,6 +7,7 @@ from sklearn import metrics as reference
 
 import daskmiml as dm
 from daskmiml.graph import neighbors
+from daskmiml.runtime.arrays import Mapped
 from daskmiml.scoring import calibration
 
 
@@ -29,6 +31,35 @@ def test_one_error_with_ties_unknown_cells_and_bags_without_labels():
     assert dm.metrics.one_error([[1, 1, 0]], [[1, 1, 0]]) == 0
     assert dm.metrics.one_error([[np.nan, 1, 0], [0, 0, 0], [np.nan] * 3], [[3, 2, 1]] * 3) == 0
     assert np.isnan(dm.metrics.one_error([[0, 0]], [[1, 2]]))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ranking_metrics",
+        "one_error",
+        "coverage",
+        "ranking_loss",
+        "average_precision",
+        "hamming_loss",
+        "micro_f1",
+        "macro_f1",
+    ],
+)
+@pytest.mark.parametrize("kind", ["dask", "dask of unknown length", "lazy"])
+def test_metrics_take_dask_and_lazy_arrays(name, kind):
+    def converted(array):
+        if kind == "lazy":
+            return Mapped(array, np.copy)
+        chunked = da.from_array(array, chunks=(7, 3))
+        return chunked if kind == "dask" else chunked[da.ones(len(array), dtype=bool, chunks=7)]
+
+    rng = np.random.default_rng(0)
+    truth = rng.choice([0, 1, np.nan], (30, 4), p=[0.6, 0.3, 0.1])
+    values = rng.normal(size=(30, 4)).astype(np.float32)
+    metric = getattr(dm.metrics, name)
+    assert metric(truth, converted(values)) == metric(truth, values)
+    assert metric(converted(truth), converted(values)) == metric(truth, values)
 
 
 @pytest.mark.parametrize("seed", range(5))
