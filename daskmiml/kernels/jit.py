@@ -13,7 +13,8 @@ def kernel(function: Callable[..., Any], reorder_sums: bool = False) -> Callable
     Send workers a plain function that calls the kernel: a kernel sent itself loses its disk cache.
     """
     # Full fastmath would break the tests for NaN and infinity.
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", *(["reassoc"] * reorder_sums)}}
+    fastmath = {"contract", "reassoc"} if reorder_sums else {"contract"}
+    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no folder for the cache is writable

@@ -8,11 +8,37 @@ from daskmiml.components import component
 from daskmiml.kernels.jit import kernel, plain
 
 SCALINGS = (
-    *("none", "unit", "standard", "cosine", "standard-cosine"),
-    *("root-cosine", "rank", "rank-white", "white-cosine"),
+    "none",
+    "unit",
+    "standard",
+    "cosine",
+    "standard-cosine",
+    "root-cosine",
+    "rank",
+    "rank-white",
+    "white-cosine",
 )
 LARGEST = 1e15  # the squares of larger features could overflow float32
-KNOTS = 16
+LEAST_SPREAD = 1e-20  # a feature that varies less is taken for constant, so that its factor fits float32
+
+# A feature's ranks are interpolated between 2 * KNOTS knots. More would follow them closer, with a longer search.
+KNOTS = 16  # a power of two, for the binary search
+SEARCH_STEPS = KNOTS.bit_length()
+LEAST_SPAN = 1e-200  # knots may be equal, and would divide by zero
+VALUES = 0  # the two rows of a feature's knots
+RANKS = 1
+
+WHITENING_POWER = -0.25  # half way to white: correlated features stop counting many times over
+VARIANCE_FLOOR = 0.01  # so that whitening doesn't blow up the directions that hold only noise
+
+# Outliers are measured against `usual_maximum`. A lower factor resists more of them, and takes more sound rows for one.
+USUAL_SHARE = 0.9  # so up to a tenth of the rows may be outliers
+OUTLIER_LENGTHS = 5  # a longer row isn't shortened to unit length, nor used for whitening
+OUTLIER_RADII = 10  # a row farther from the median is left out of the means and deviations
+
+# Rough statistics sort only the head of a sample, which is in random order.
+MEDIAN_ROWS = 255
+SPREAD_ROWS = 1024
 
 
 @component("scaling")
@@ -52,19 +78,17 @@ def fit_scaling(name: str, sample: np.ndarray) -> Scaling:
     if name == "unit":
         return Scaling(ceiling=np.inf)
     steps = set(name.split("-"))
-    scaling = Scaling("root" in steps, _knots(sample) if "rank" in steps else None)
+    scaling = Scaling(root="root" in steps)
+    if "rank" in steps:
+        scaling = scaling._replace(knots=_knots(sample))
     if steps & {"standard", "rank", "white"}:
-        centre, factor = _moments(scaling.apply(sample) if "rank" in steps else sample)
-        scaling = scaling._replace(centre=centre, factor=factor)
+        standard = _fit_standard(scaling.apply(sample) if "rank" in steps else sample)
+        scaling = scaling._replace(centre=standard.centre, factor=standard.factor)
     if "white" in steps:
-        # Half way to white: correlated features stop counting many times over, yet noise isn't blown up.
-        standard = scaling.apply(sample)
-        standard = standard[lengths(standard) <= _far(standard)]
-        variances, axes = np.linalg.eigh(standard.T @ standard / len(standard))
-        scaling = scaling._replace(rotation=(axes * (np.maximum(variances, 0) + 0.01) ** -0.25).astype(np.float32))
+        scaling = scaling._replace(rotation=_whitening(scaling.apply(sample)))
     if "cosine" in steps:
         # Unit length would pull a wild outlier in among the rest, so it keeps its excess length.
-        scaling = scaling._replace(ceiling=_far(scaling.apply(sample)))
+        scaling = scaling._replace(ceiling=_outlier_length(scaling.apply(sample)))
     return scaling
 
 
@@ -80,55 +104,87 @@ def shortened(x: np.ndarray, ceiling: float = np.inf) -> np.ndarray:
 
 def typical_row(sample: np.ndarray) -> np.ndarray:
     """Each feature's median, as a value that it really takes, so that subtracting it keeps integers exact."""
-    rows = sample[:255]
+    rows = sample[:MEDIAN_ROWS]
     return np.sort(rows, axis=0)[len(rows) // 2]
 
 
 def usual_maximum(values: np.ndarray) -> float:
-    """The size that nine in ten of the positive values stay within, or 1 if there are none."""
+    """The size that USUAL_SHARE of the positive values stay within, or 1 if there are none."""
     positive = values[values > 0]
-    return float(np.quantile(positive, 0.9, method="lower")) if len(positive) else 1.0
+    return float(np.quantile(positive, USUAL_SHARE, method="lower")) if len(positive) else 1.0
 
 
-def _far(x: np.ndarray) -> float:
-    return 5 * usual_maximum(lengths(x))
+def _outlier_length(x: np.ndarray) -> float:
+    return OUTLIER_LENGTHS * usual_maximum(lengths(x))
 
 
-def _moments(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _whitening(standard: np.ndarray) -> np.ndarray:
+    """(n_features, n_features): the principal axes of standardised rows, each scaled by a power of its variance."""
+    inliers = standard[lengths(standard) <= _outlier_length(standard)]
+    variances, axes = np.linalg.eigh(inliers.T @ inliers / len(inliers))
+    factors = (np.maximum(variances, 0) + VARIANCE_FLOOR) ** WHITENING_POWER
+    return (axes * factors).astype(np.float32)
+
+
+def _fit_standard(sample: np.ndarray) -> Scaling:
     """Means and inverse deviations, leaving out the rows so wild that they would flatten all the others."""
-    middle = typical_row(sample)
-    gaps = sample - middle
-    ordered = np.sort(np.abs(gaps[:1024]), axis=0)
-    usual_gaps = ordered[-1 - (np.count_nonzero(ordered, axis=0) + 8) // 10 % len(ordered), np.arange(len(middle))]
-    radii = lengths(gaps / np.where(usual_gaps > 0, usual_gaps.astype(float), 1))
-    gaps = gaps[radii <= 10 * usual_maximum(radii)]
+    median = typical_row(sample)
+    gaps = sample - median
+    radii = lengths(gaps / _usual_gaps(gaps[:SPREAD_ROWS]))
+    gaps = gaps[radii <= OUTLIER_RADII * usual_maximum(radii)]
+
+    centre = median + gaps.mean(axis=0, dtype=float)
     spread = gaps.std(axis=0, dtype=float)
-    varies = spread > np.maximum(np.finfo(sample.dtype).eps * np.abs(middle), 1e-20)
+    rounding = np.finfo(sample.dtype).eps * np.abs(median)
+    varies = spread > np.maximum(rounding, LEAST_SPREAD)
     factor = 1 / np.where(varies, spread, 1)
-    return (middle + gaps.mean(axis=0, dtype=float)).astype(sample.dtype), factor.astype(sample.dtype)
+    return Scaling(centre=centre.astype(sample.dtype), factor=factor.astype(sample.dtype))
+
+
+def _usual_gaps(gaps: np.ndarray) -> np.ndarray:
+    """The `usual_maximum` of each column's sizes, for all columns at once."""
+    ordered = np.sort(np.abs(gaps), axis=0)
+    n_positive = np.count_nonzero(ordered, axis=0)
+    n_larger = (n_positive + 8) // 10  # a tenth of `n_positive - 1`, rounded up
+    usual = ordered[-1 - n_larger, np.arange(gaps.shape[1])]
+    return np.where(usual > 0, usual.astype(float), 1)
 
 
 def _knots(sample: np.ndarray) -> np.ndarray:
     """Quantiles of each feature, and of its distinct values, which are all that a sparse feature has."""
-    knots, places = np.empty((sample.shape[1], 2, 2 * KNOTS)), np.linspace(0, 1, KNOTS)
+    knots = np.empty((sample.shape[1], 2, 2 * KNOTS))
+    shares = np.linspace(0, 1, KNOTS)
+
+    def quantiles(ordered: np.ndarray) -> np.ndarray:
+        return ordered[np.rint(shares * (len(ordered) - 1)).astype(int)]
+
     for feature, column in enumerate(np.sort(sample.T, axis=1)):
-        distinct = column[np.r_[True, column[1:] > column[:-1]]]
-        values = np.sort(np.r_[*(part[np.rint(places * (len(part) - 1)).astype(int)] for part in (column, distinct))])
-        knots[feature] = values, (column.searchsorted(values) + column.searchsorted(values, "right")) / len(column)
+        is_new = np.r_[True, column[1:] > column[:-1]]
+        values = np.sort(np.r_[quantiles(column), quantiles(column[is_new])])
+        n_below = column.searchsorted(values, "left")
+        n_up_to = column.searchsorted(values, "right")
+        knots[feature, VALUES] = values
+        knots[feature, RANKS] = (n_below + n_up_to) / len(column)  # from 0 to 2; ties share their middle rank
     return knots
 
 
 @kernel
 def _interpolate(x: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """The rank of each value of `x`, (n_rows, n_features). Beyond a feature's knots it is that of the nearest."""
     out = np.empty(x.shape, np.float32)
     for row in range(len(x)):
         for feature in range(x.shape[1]):
-            value, low, stride = x[row, feature], 0, KNOTS
-            for _ in range(5):  # a binary search without branches
-                low += stride * (knots[feature, 0, np.uint64(low + stride)] <= value)
+            value = x[row, feature]
+            # A binary search without branches, for the last knot that isn't above the value.
+            low = 0
+            stride = KNOTS
+            for _ in range(SEARCH_STEPS):
+                low += stride * (knots[feature, VALUES, np.uint64(low + stride)] <= value)
                 stride >>= 1
-            here, after = np.uint64(low), np.uint64(min(low + 1, 2 * KNOTS - 1))
-            span = max(knots[feature, 0, after] - knots[feature, 0, here], 1e-200)
-            share = max(value - knots[feature, 0, here], 0) / span
-            out[row, feature] = knots[feature, 1, here] + share * (knots[feature, 1, after] - knots[feature, 1, here])
+            here = np.uint64(low)
+            after = np.uint64(min(low + 1, 2 * KNOTS - 1))
+            span = max(knots[feature, VALUES, after] - knots[feature, VALUES, here], LEAST_SPAN)
+            share = max(value - knots[feature, VALUES, here], 0) / span
+            rise = knots[feature, RANKS, after] - knots[feature, RANKS, here]
+            out[row, feature] = knots[feature, RANKS, here] + share * rise
     return out
