@@ -1,29 +1,78 @@
 """Bags of the digit images that ship with scikit-learn (UCI optical digits, by Alpaydin and Kaynak)."""
 
+from typing import Any
+
 import numpy as np
 
 from daskmiml.data.bags import Bags
 
+N_DIGITS = 10
+LARGEST_BAG = 4  # images: enough for several labels, while most digits stay absent from each bag
+
 
 def digit_images() -> Bags:
-    """The images in random order as bags of one, with their numbers in the data set as ids."""
+    """Load the 1,797 digit images as bags of one instance, in a fixed random order.
+
+    Returns
+    -------
+    Bags
+        Each has an image's 64 pixels, from 0 to 16, and one of the labels "0" to "9". Its id is the image's number
+        in scikit-learn's `load_digits`.
+
+    Examples
+    --------
+    >>> images = digit_images()
+    >>> len(images), images.instances.shape
+    (1797, (1797, 64))
+    """
     bags = digit_bags()
-    n, digits = len(bags.instance_column), _load()[1][bags.instance_ids]
-    return Bags.from_arrays(bags.instance_column, np.arange(n + 1), np.eye(10)[digits], ids=bags.instance_ids)
+    digits = _load().target[bags.instance_ids]
+    offsets = np.arange(len(digits) + 1)
+    return Bags.from_arrays(bags.instance_column, offsets, _one_hot(digits), ids=bags.instance_ids)
 
 
 def digit_bags(random_state: int = 0) -> Bags:
-    """Each image goes into one bag of one to four, which is labelled with the digits that it holds."""
-    images, digits = _load()
+    """Load the 1,797 digit images, shared out at random into bags of one to four.
+
+    Parameters
+    ----------
+    random_state : int, default=0
+        Seeds the order of the images and the sizes of the bags.
+
+    Returns
+    -------
+    Bags
+        Each is labelled with the digits that it holds, "0" to "9". An instance is an image's 64 pixels, from 0 to
+        16, and its id is the image's number in scikit-learn's `load_digits`.
+
+    Examples
+    --------
+    >>> bags = digit_bags()
+    >>> bags.instances.shape
+    (1797, 64)
+    >>> bags.label_names[:3]
+    ['0', '1', '2']
+    """
+    dataset = _load()
+    n_images = len(dataset.data)
     rng = np.random.default_rng(random_state)
-    order, ends = rng.permutation(len(images)), np.cumsum(rng.integers(1, 5, len(images)))
-    offsets = np.r_[0, ends[ends < len(images)], len(images)]
-    labels = np.maximum.reduceat(np.eye(10)[digits[order]], offsets[:-1])
+    order = rng.permutation(n_images)
+    sizes = rng.integers(1, LARGEST_BAG + 1, n_images)  # more than are needed
+    ends = np.cumsum(sizes)
+    offsets = np.r_[0, ends[ends < n_images], n_images]
+
+    images = dataset.data[order].astype(np.uint8)
+    labels = np.maximum.reduceat(_one_hot(dataset.target[order]), offsets[:-1])
     ids = [f"bag{number}" for number in range(len(labels))]
-    return Bags.from_arrays(images[order].astype(np.uint8), offsets, labels, ids=ids, instance_ids=order)
+    return Bags.from_arrays(images, offsets, labels, ids=ids, instance_ids=order)
 
 
-def _load() -> tuple[np.ndarray, np.ndarray]:
+def _one_hot(digits: np.ndarray) -> np.ndarray:
+    return np.eye(N_DIGITS)[digits]
+
+
+def _load() -> Any:
+    """scikit-learn's record, with the images as `data` and their digits as `target`."""
     from sklearn.datasets import load_digits
 
-    return load_digits(return_X_y=True)
+    return load_digits()

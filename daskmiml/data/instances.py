@@ -1,7 +1,7 @@
 """Accept instances in any array type, and refuse values that no distance can be computed from."""
 
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,6 +11,16 @@ from daskmiml.errors import InputError
 from daskmiml.kernels.scaling import LARGEST
 from daskmiml.runtime.arrays import Array, Blocked, LazyArray, Rows, row_numbers
 from daskmiml.runtime.tasks import constant, task
+
+MOST_INSTANCES = 2**32 - 1  # a neighbour's row number is packed into 32 bits
+
+
+class Unusable(NamedTuple):
+    """A value that no distance can be computed from."""
+
+    row: int
+    feature: int
+    problem: str  # ends the sentence "it is ..."
 
 
 def as_instances(x: Any) -> Array:
@@ -35,25 +45,37 @@ def as_instances(x: Any) -> Array:
         raise InputError(f"instances must have the shape (n_instances, n_features), got {x.shape}")
     if x.dtype.kind not in "biuf":
         raise InputError(f"instances must be real numbers, got {x.dtype}")
-    if len(x) >= 2**32:
-        raise InputError(f"{len(x):,} instances are more than the limit of {2**32 - 1:,}")
+    if len(x) > MOST_INSTANCES:
+        raise InputError(f"{len(x):,} instances are more than the limit of {MOST_INSTANCES:,}")
     return x
 
 
-def first_unusable(x: np.ndarray) -> tuple[int, int, str] | None:
-    """The row and feature of the first value that is NaN, infinite or too large, and what is wrong with it."""
-    can_be_unusable = x.dtype.kind == "f" or x.dtype.itemsize >= 8
-    if not can_be_unusable or x.size == 0 or (float(x.min()) >= -LARGEST and float(x.max()) <= LARGEST):
+def first_unusable(x: np.ndarray) -> Unusable | None:
+    """The first value that is NaN, infinite or too large, if there is one."""
+    can_be_unusable = x.dtype.kind == "f" or x.dtype.itemsize >= 8  # narrower integers can't reach LARGEST
+    if not can_be_unusable or x.size == 0:
         return None
-    row, feature = np.unravel_index(np.argmin(np.abs(x) <= np.float64(LARGEST)), x.shape)
+    if float(x.min()) >= -LARGEST and float(x.max()) <= LARGEST:  # false if there is a NaN
+        return None
+    is_usable = np.abs(x) <= np.float64(LARGEST)
+    row, feature = np.unravel_index(np.argmin(is_usable), x.shape)
     value = x[row, feature]
-    problem = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else f"{value:g}, past ±{LARGEST:g}"
-    return int(row), int(feature), problem
+    if np.isnan(value):
+        problem = "NaN"
+    elif np.isinf(value):
+        problem = "infinite"
+    else:
+        problem = f"{value:g}, past ±{LARGEST:g}"
+    return Unusable(row=int(row), feature=int(feature), problem=problem)
 
 
 class Checked(LazyArray):
+    """An array whose blocks raise, as they are read, if they hold an unusable value."""
+
     def __init__(self, source: LazyArray) -> None:
-        self.source, self.shape, self.dtype = source, source.shape, source.dtype
+        self.source = source
+        self.shape = source.shape
+        self.dtype = source.dtype
 
     def block(self, rows: Rows) -> Delayed:
         return task(_check, self.source.block(rows), constant(rows))
@@ -63,16 +85,19 @@ class SparseRows(LazyArray):
     """A SciPy matrix, made dense a block at a time."""
 
     def __init__(self, matrix: sp.csr_array) -> None:
-        self.matrix, self.shape, self.dtype = matrix, matrix.shape, matrix.dtype
+        self.matrix = matrix
+        self.shape = matrix.shape
+        self.dtype = matrix.dtype
 
     def block(self, rows: Rows) -> Delayed:
         return task(_dense, constant(self.matrix[rows]))
 
 
 def _check(x: np.ndarray, rows: Rows) -> np.ndarray:
-    if found := first_unusable(x):
-        row, feature, problem = found
-        raise InputError(f"feature {feature} of instance {row_numbers(rows)[row]} is {problem}")
+    unusable = first_unusable(x)
+    if unusable is not None:
+        instance = row_numbers(rows)[unusable.row]
+        raise InputError(f"feature {unusable.feature} of instance {instance} is {unusable.problem}")
     return x
 
 
@@ -88,5 +113,7 @@ def _is_a(value: Any, module: str, name: str) -> bool:
 def _from_dask(x: Any) -> Blocked:
     if np.isnan(x.shape).any():
         x = x.copy().compute_chunk_sizes()
-    blocks = x.rechunk({1: -1}).to_delayed(optimize_graph=False).ravel()
-    return Blocked([task(_dense, part) for part in blocks], np.cumsum([0, *x.chunks[0]]), x.shape[1:], x.dtype)
+    whole_rows = x.rechunk({1: -1})
+    blocks = [task(_dense, part) for part in whole_rows.to_delayed(optimize_graph=False).ravel()]
+    edges = np.cumsum([0, *x.chunks[0]])
+    return Blocked(blocks, edges, row_shape=x.shape[1:], dtype=x.dtype)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,41 +16,82 @@ from daskmiml.storage.digests import digest
 from daskmiml.storage.paths import is_path
 
 Empty = Literal["unlabelled", "negative"] | None
-DENSE_CELLS = 4_000_000  # of a dense label matrix, converted at a time
+DENSE_CELLS = 4_000_000  # of a dense label matrix, converted at a time, so that its float32 copy takes only 16 MB
 
 
 @component("labels")
 @dataclass(frozen=True, eq=False, repr=False)
 class Labels:
-    """A (n_bags, n_labels) matrix. Indexing and `np.asarray` give 0 and 1, and NaN where unknown."""
+    """Which bags have which labels: the sparse (n_bags, n_labels) matrix that `bags.labels` is.
+
+    Indexing and `np.asarray` give float32: 0 and 1, and NaN where unknown. An unlabelled bag's row is all NaN.
+
+    Attributes
+    ----------
+    positive : scipy.sparse.csr_array of bool, of shape (n_bags, n_labels)
+        True where a bag has a label.
+    unknown : scipy.sparse.csr_array of bool, of shape (n_bags, n_labels)
+        True for the single unknown cells of labelled bags. An unlabelled bag has none.
+    labelled : ndarray of bool, of shape (n_bags,)
+        Whether each bag is labelled. A labelled bag may be known to have no label.
+    names : list of str
+        The name of each column.
+    listed : bool
+        Whether the labels were given as each bag's names, and not as columns. A labelled bag is then known to lack
+        every other label, even one that is added later.
+    shape : tuple of int
+        (n_bags, n_labels).
+
+    Examples
+    --------
+    >>> labels = Labels.from_names([["cat", "dog"], ["dog"], None])
+    >>> labels.names
+    ['cat', 'dog']
+    >>> np.asarray(labels)
+    array([[ 1.,  1.],
+           [ 0.,  1.],
+           [nan, nan]], dtype=float32)
+    >>> labels.counts().tolist()
+    [1, 2]
+    """
 
     positive: sp.csr_array
-    unknown: sp.csr_array  # single unknown cells of labelled bags
+    unknown: sp.csr_array
     labelled: np.ndarray
     names: list[str]
-    listed: bool = False  # given as each bag's names, and not as columns: a labelled bag then has no other label
+    listed: bool = False
 
     ndim = 2
     dtype = np.dtype(np.float32)
 
     @classmethod
     def none(cls, n_bags: int) -> "Labels":
+        """No label, and every bag unlabelled."""
         nothing = sp.csr_array((n_bags, 0), dtype=bool)
-        return cls(nothing, nothing, np.zeros(n_bags, bool), [], listed=True)
+        return cls(positive=nothing, unknown=nothing, labelled=np.zeros(n_bags, bool), names=[], listed=True)
 
     @classmethod
     def from_names(cls, rows: Sequence[Iterable[str] | None], names: Sequence[str] | None = None) -> "Labels":
         """From each bag's label names; None is an unlabelled bag."""
-        sets = [set() if row is None else {str(name) for name in row if not is_missing(name)} for row in rows]
-        used = set().union(*sets)
+        name_sets = [_name_set(row) for row in rows]
+        used = set().union(*name_sets)
         names = sorted(used) if names is None else unique_names(names, len(names))
-        if strangers := used - set(names):
-            raise InputError(f"the label {min(strangers)!r} isn't among label_names")
-        column = {name: j for j, name in enumerate(names)}
-        columns = np.array([j for row in sets for j in sorted(map(column.__getitem__, row))], np.int64)
-        positive = from_columns(np.cumsum([0, *map(len, sets)]), columns, len(names))
-        labelled = np.array([row is not None for row in rows], bool)
-        return cls(positive, sp.csr_array(positive.shape, dtype=bool), labelled, names, listed=True)
+        unexpected = used - set(names)
+        if unexpected:
+            raise InputError(f"the label {min(unexpected)!r} isn't among label_names")
+        column_of = {name: column for column, name in enumerate(names)}
+        columns: list[int] = []
+        for name_set in name_sets:
+            columns += sorted(map(column_of.__getitem__, name_set))
+        starts = np.cumsum([0, *map(len, name_sets)])
+        positive = from_columns(starts, np.array(columns, np.int64), len(names))
+        return cls(
+            positive=positive,
+            unknown=sp.csr_array(positive.shape, dtype=bool),
+            labelled=np.array([row is not None for row in rows], bool),
+            names=names,
+            listed=True,
+        )
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -79,17 +120,17 @@ class Labels:
 
     def take_columns(self, columns: slice | np.ndarray) -> "Labels":
         names = np.array(self.names, object)[columns].tolist()
-        return Labels(self.positive[:, columns], self.unknown[:, columns], self.labelled, names, self.listed)
+        return replace(self, positive=self.positive[:, columns], unknown=self.unknown[:, columns], names=names)
 
     def under(self, names: list[str]) -> "Labels":
         """With these columns, which must include its own. A labelled bag lacks the others."""
-        column = {name: place for place, name in enumerate(names)}
-        places = np.array([column[name] for name in self.names], int)
-        positive, unknown = (
-            from_columns(cells.indptr.copy(), places[cells.indices], len(names)).sorted_indices()
-            for cells in (self.positive, self.unknown)
-        )
-        return Labels(positive, unknown, self.labelled, names, self.listed)
+        column_of = {name: column for column, name in enumerate(names)}
+        new_columns = np.array([column_of[name] for name in self.names], int)
+
+        def moved(cells: sp.csr_array) -> sp.csr_array:
+            return from_columns(cells.indptr.copy(), new_columns[cells.indices], len(names)).sorted_indices()
+
+        return replace(self, positive=moved(self.positive), unknown=moved(self.unknown), names=names)
 
     def hiding(self, rows: np.ndarray) -> "Labels":
         """The same, with these bags unlabelled."""
@@ -99,8 +140,9 @@ class Labels:
         return replace(self, positive=positive, unknown=in_rows(self.unknown, labelled), labelled=labelled)
 
     def digest(self) -> str:
-        cells = (part.astype(np.int64) for m in (self.positive, self.unknown) for part in (m.indptr, m.indices))
-        return digest(self.shape, self.labelled, *cells)
+        """A hash of the cells, without the names."""
+        indices = [self.positive.indptr, self.positive.indices, self.unknown.indptr, self.unknown.indices]
+        return digest(self.shape, self.labelled, *(part.astype(np.int64) for part in indices))
 
     def counts(self) -> np.ndarray:
         """How many bags have each label."""
@@ -108,15 +150,17 @@ class Labels:
 
     def frequencies(self) -> np.ndarray:
         """Each label's share of the bags for which it is known."""
-        known = self.labelled.sum() - np.bincount(self.unknown.indices, minlength=self.shape[1])
-        return (self.counts() / np.maximum(known, 1)).astype(np.float32)
+        return (self.counts() / np.maximum(self._n_known(), 1)).astype(np.float32)
 
     def targets(self) -> np.ndarray:
-        """Dense values to learn from, zero for unlabelled bags. An unknown cell says nothing, the rest more."""
+        """Dense values to learn from, zero for unlabelled bags.
+
+        An unknown cell takes its label's frequency. The label's known cells move away from that, to make up for it.
+        """
         targets = self.positive.astype(np.float32).toarray()
         if self.unknown.nnz:
-            frequencies, n_unknown = self.frequencies(), np.bincount(self.unknown.indices, minlength=self.shape[1])
-            emphasis = np.float32(self.labelled.sum() / np.maximum(self.labelled.sum() - n_unknown, 1))
+            frequencies = self.frequencies()
+            emphasis = np.float32(self.labelled.sum() / np.maximum(self._n_known(), 1))
             gaps = (targets - frequencies) * emphasis
             gaps[self.unknown.nonzero()] = 0
             targets = (frequencies + gaps) * self.labelled[:, None]
@@ -124,12 +168,23 @@ class Labels:
 
     def rare_first(self, rng: np.random.Generator) -> np.ndarray:
         """The labelled rows in a random order that favours rare labels, so that a head of it covers them all."""
-        sizes = np.diff(self.positive.indptr)
-        rarest = np.full(len(self), np.count_nonzero(self.labelled & (sizes == 0)))
-        starts = self.positive.indptr[:-1][sizes > 0]
-        rarest[sizes > 0] = np.minimum.reduceat(self.counts()[self.positive.indices], starts)
+        has_label = np.diff(self.positive.indptr) > 0
+        # How many bags share each bag's rarest label. Having none counts as a label of its own.
+        rarest_count = np.full(len(self), np.count_nonzero(self.labelled & ~has_label))
+        starts = self.positive.indptr[:-1][has_label]
+        rarest_count[has_label] = np.minimum.reduceat(self.counts()[self.positive.indices], starts)
         rows = np.flatnonzero(self.labelled)
-        return rows[np.argsort(rng.exponential(size=len(rows)) * rarest[rows])]
+        keys = rng.exponential(size=len(rows)) * rarest_count[rows]
+        return rows[np.argsort(keys)]
+
+    def _n_known(self) -> np.ndarray:
+        """For how many bags each label is known."""
+        return self.labelled.sum() - np.bincount(self.unknown.indices, minlength=self.shape[1])
+
+
+class ParsedMatrix(NamedTuple):
+    labels: Labels
+    is_signed: bool  # coded -1/+1
 
 
 def from_columns(starts: np.ndarray, columns: np.ndarray, n_labels: int) -> sp.csr_array:
@@ -146,7 +201,11 @@ def as_labels(
     *,
     doubt_zeros: bool = False,
 ) -> Labels:
-    """Check labels in any of the forms that `Bags.from_arrays` takes."""
+    """Check labels in any of the forms that `Bags.from_arrays` takes.
+
+    Where most bags have no label and `empty` doesn't say what they are, they may be meant as unlabelled, so they are
+    refused. `doubt_zeros` extends that to a `y` that is `Labels` already.
+    """
     if empty not in (None, "unlabelled", "negative"):
         raise InputError(f"empty must be 'unlabelled' or 'negative', got {empty!r}")
     if labelled is not None:
@@ -156,15 +215,18 @@ def as_labels(
     if y is None:
         return Labels.none(n_bags)
 
-    ambiguous = doubt_zeros
     if isinstance(y, Labels):
         labels = y if names is None else replace(y, names=unique_names(names, y.shape[1]))
+        zeros_are_ambiguous = doubt_zeros
     elif _holds_names(y):
         labels = Labels.from_names([parse_cell(cell) for cell in y], names)
-        ambiguous = True
+        zeros_are_ambiguous = True
     else:
-        labels, signed = _from_matrix(y, list(y.columns) if names is None and hasattr(y, "columns") else names)
-        ambiguous = not signed  # -1 says "no" in so many words
+        if names is None and hasattr(y, "columns"):
+            names = list(y.columns)
+        parsed = _from_matrix(y, names)
+        labels = parsed.labels
+        zeros_are_ambiguous = not parsed.is_signed  # -1 says "no" in so many words
     if len(labels) != n_bags:
         hint = "; transpose them" if labels.shape[1] == n_bags else ""
         raise InputError(f"there are {n_bags} bags but {len(labels)} rows of labels{hint}")
@@ -174,8 +236,10 @@ def as_labels(
         labels = labels.hiding(blank)
     if labelled is not None:
         return labels.hiding(~labelled.astype(bool))
-    # With a single label, rows of zeros are simply its negatives.
-    if ambiguous and empty is None and labels.shape[1] > 1 and labels.labelled.all() and 2 * blank.sum() > n_bags:
+    is_multi_label = labels.shape[1] > 1  # with a single label, rows of zeros are simply its negatives
+    none_is_marked = empty is None and labels.labelled.all()
+    most_are_blank = 2 * blank.sum() > n_bags
+    if zeros_are_ambiguous and is_multi_label and none_is_marked and most_are_blank:
         raise InputError(
             f"{blank.sum()} of {n_bags} bags have no label and none is marked unlabelled; say what they are "
             'with empty="unlabelled" or empty="negative" (--empty on the command line)'
@@ -188,58 +252,99 @@ def names_its_labels(y: Any) -> bool:
     return isinstance(y, Labels | Mapping) or is_path(y) or hasattr(y, "columns") or _holds_names(y)
 
 
+def _name_set(row: Iterable[str] | None) -> set[str]:
+    if row is None:
+        return set()
+    return {str(name) for name in row if not is_missing(name)}
+
+
 def _holds_names(y: Any) -> bool:
-    if not isinstance(y, list | tuple) and not (getattr(y, "ndim", 0) == 1 and y.dtype.kind in "OUT"):
+    """Whether `y` gives each bag's label names, going by its first value."""
+    is_object_vector = getattr(y, "ndim", 0) == 1 and y.dtype.kind in "OUT"  # of objects, or of either kind of text
+    if not isinstance(y, list | tuple) and not is_object_vector:
         return False
-    cells = (cell for row in y if not is_missing(row) for cell in (row if isinstance(row, Iterable) else [row]))
-    return isinstance(next((cell for cell in cells if cell is not None), None), str)
+    for row in y:
+        if is_missing(row):
+            continue
+        cells = row if isinstance(row, Iterable) else [row]
+        for cell in cells:
+            if cell is not None:
+                return isinstance(cell, str)
+    return False
 
 
 def _without_none_rows(y: Any) -> Any:
+    """A list's rows of None become rows of NaN."""
     if not isinstance(y, list | tuple):
         return y
-    shape = np.shape(next((row for row in y if row is not None), ()))
+    first_row = next((row for row in y if row is not None), ())
+    shape = np.shape(first_row)
     return [np.full(shape, np.nan) if row is None else row for row in y]
 
 
-def _from_matrix(y: Any, names: Sequence[str] | None) -> tuple[Labels, bool]:
-    """The labels, and whether they were coded -1/+1."""
+def _from_matrix(y: Any, names: Sequence[str] | None) -> ParsedMatrix:
+    cells = _nonzero_cells(y)
+    _check_coding(cells)
+    n_labels = cells.shape[1]
+    if names is None:
+        names = [str(column) for column in range(n_labels)]
+    unknown = _where(cells, np.isnan(cells.data))
+    labelled = np.diff(unknown.indptr) < n_labels
+    labels = Labels(
+        positive=_where(cells, cells.data == 1),
+        unknown=in_rows(unknown, labelled),
+        labelled=labelled,
+        names=unique_names(names, n_labels),
+    )
+    return ParsedMatrix(labels=labels, is_signed=bool((cells.data == -1).any()))
+
+
+def _nonzero_cells(y: Any) -> sp.csr_array:
+    """A float32 copy of a dense or sparse matrix, with each cell stored at most once."""
     if sp.issparse(y):
         cells = sp.csr_array(y.reshape(y.shape[0], -1), dtype=np.float32)
     else:
-        try:
-            y = y.to_numpy(float, na_value=np.nan) if hasattr(y, "iloc") else np.asarray(_without_none_rows(y))
-            y = y if y.dtype.kind in "biuf" else y.astype(float)
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                f"labels must be a matrix of 0 and 1, or each bag's label names as text: {error}"
-            ) from error
-        if y.ndim not in (1, 2):
-            raise InputError(f"labels must have the shape (n_bags, n_labels), got {y.shape}")
-        y = y[:, None] if y.ndim == 1 else y
-        parts = np.array_split(y, y.size // DENSE_CELLS + 1)
+        matrix = _dense_matrix(y)
+        parts = np.array_split(matrix, matrix.size // DENSE_CELLS + 1)
         cells = sp.vstack([sp.csr_array(part.astype(np.float32)) for part in parts], format="csr")
     cells = cells.copy()
     cells.sum_duplicates()
     cells.eliminate_zeros()
+    return cells
 
-    unknown, minus = np.isnan(cells.data), cells.data == -1
-    if (wrong := ~(unknown | minus | (cells.data == 1))).any():
-        place = int(wrong.argmax())
+
+def _dense_matrix(y: Any) -> np.ndarray:
+    """Numbers in two dimensions. A vector is the column of a single label."""
+    is_pandas = hasattr(y, "iloc")
+    try:
+        matrix = y.to_numpy(float, na_value=np.nan) if is_pandas else np.asarray(_without_none_rows(y))
+        if matrix.dtype.kind not in "biuf":
+            matrix = matrix.astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"labels must be a matrix of 0 and 1, or each bag's label names as text: {error}") from error
+    if matrix.ndim not in (1, 2):
+        raise InputError(f"labels must have the shape (n_bags, n_labels), got {matrix.shape}")
+    return matrix[:, None] if matrix.ndim == 1 else matrix
+
+
+def _check_coding(cells: sp.csr_array) -> None:
+    is_minus = cells.data == -1
+    is_valid = (cells.data == 1) | is_minus | np.isnan(cells.data)
+    if not is_valid.all():
+        place = int(is_valid.argmin())
         row = np.searchsorted(cells.indptr, place, "right") - 1
         hint = "; give class numbers as text" if cells.shape[1] == 1 else ""
         found = f"row {row}, column {cells.indices[place]} is {cells.data[place]:g}"
         raise InputError(f"labels must be 0/1, -1/+1 or NaN, but {found}{hint}")
-    if minus.any() and cells.nnz < cells.shape[0] * cells.shape[1]:
+    has_zeros = cells.nnz < cells.shape[0] * cells.shape[1]
+    if is_minus.any() and has_zeros:
         raise InputError("labels mix -1, 0 and 1; code them 0/1 or -1/+1, with NaN where unknown")
-    unknown_cells = _where(cells, unknown)
-    labelled = np.diff(unknown_cells.indptr) < cells.shape[1]
-    names = [str(j) for j in range(cells.shape[1])] if names is None else unique_names(names, cells.shape[1])
-    return Labels(_where(cells, cells.data == 1), in_rows(unknown_cells, labelled), labelled, names), bool(minus.any())
 
 
 def _where(matrix: sp.csr_array, wanted: np.ndarray) -> sp.csr_array:
-    return from_columns(np.r_[0, np.cumsum(wanted)][matrix.indptr], matrix.indices[wanted], matrix.shape[1])
+    """A boolean matrix of the stored cells that are `wanted`, a mask over `matrix.data`."""
+    n_wanted_before = np.r_[0, np.cumsum(wanted)]
+    return from_columns(n_wanted_before[matrix.indptr], matrix.indices[wanted], matrix.shape[1])
 
 
 def in_rows(matrix: sp.csr_array, rows: np.ndarray) -> sp.csr_array:
@@ -252,5 +357,7 @@ def unique_names(names: Sequence[str], count: int, what: str = "label") -> list[
     if len(names) != count:
         raise InputError(f"there are {count} {what}s but {len(names)} {what} names")
     if len(set(names)) < count:
-        raise InputError(f"the {what} name {Counter(names).most_common(1)[0][0]!r} is used more than once")
+        uses = Counter(names)
+        commonest = max(uses, key=uses.__getitem__)
+        raise InputError(f"the {what} name {commonest!r} is used more than once")
     return names
