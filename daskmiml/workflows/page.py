@@ -13,7 +13,9 @@ from daskmiml.errors import require
 from daskmiml.storage.files import Output
 from daskmiml.storage.paths import PathLike
 
-MARK = b'<meta name="generator" content="daskmiml">'
+MARK = b'<meta name="generator" content="daskmiml">'  # tells a report, which may be overwritten, from other files
+HEAD_BYTES = 500  # the template has MARK within these
+PIXEL_SIZE = 4  # an image is enlarged by repeating its pixels, which a browser would blur
 
 
 class Picture(NamedTuple):
@@ -45,21 +47,24 @@ def write_report(path: PathLike, title: str, sections: list[Section], *, overwri
 
 
 def render(title: str, sections: list[Section]) -> bytes:
-    template = jinja2.Template(files(__package__).joinpath("page.html").read_text("utf-8"), autoescape=True)
+    source = files(__package__).joinpath("page.html").read_text("utf-8")
+    template = jinja2.Template(source, autoescape=True)
     return template.render(title=title, sections=sections).encode()
 
 
 def _is_report(file: IO[bytes]) -> bool:
-    return MARK in file.read(500)
+    return MARK in file.read(HEAD_BYTES)
 
 
 def image(pixels: np.ndarray, description: str) -> Picture:
     buffer = io.BytesIO()
-    require("matplotlib.image", "report").imsave(buffer, np.kron(pixels, np.ones((4, 4))), cmap="gray_r", format="png")
-    return Picture("data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode(), description)
+    enlarged = np.kron(pixels, np.ones((PIXEL_SIZE, PIXEL_SIZE)))
+    require("matplotlib.image", "report").imsave(buffer, enlarged, cmap="gray_r", format="png")
+    return _embedded(buffer.getvalue(), "image/png", description)
 
 
 def new_figure(n_panels: int, width: float = 10, height: float = 3.4) -> tuple[Any, list[Any]]:
+    """A Matplotlib figure and its row of axes, as `pyplot.subplots` gives them. Sizes are in inches."""
     figure = require("matplotlib.figure", "report").Figure((width, height), layout="constrained")
     panels = list(figure.subplots(1, n_panels, squeeze=False)[0])
     for axes in panels:
@@ -72,4 +77,9 @@ def picture(figure: Any, description: str) -> Picture:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the table beside the plot has the name in full
         figure.savefig(buffer, format="svg")
-    return Picture("data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode(), description)
+    return _embedded(buffer.getvalue(), "image/svg+xml", description)
+
+
+def _embedded(content: bytes, media_type: str, description: str) -> Picture:
+    encoded = base64.b64encode(content).decode()
+    return Picture(source=f"data:{media_type};base64,{encoded}", description=description)
