@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from dask.delayed import Delayed
@@ -12,7 +12,9 @@ from daskmiml.runtime.blocks import BLOCK_BYTES, between, cut
 from daskmiml.runtime.tasks import compute_in_order, constant, task
 
 Rows = slice | np.ndarray  # a range with both ends given, or row numbers
-SMALL_BYTES = 256_000_000
+SMALL_BYTES = 256_000_000  # an array up to this size may be held in this process: quicker to use, at that cost
+BLOCK_HEADROOM = 8  # a block is read this much smaller than allowed, which leaves room for what is made of it
+HELD_NUMBERS = 1_000_000  # fewer row numbers take under 8 MB, so they are held and not left lazy
 TEXT = np.dtypes.StringDType()
 
 
@@ -39,16 +41,20 @@ class LazyArray(ABC):
     def fetch(self, rows: np.ndarray) -> np.ndarray:
         wanted, places = np.unique(rows, return_inverse=True)
         # One task for each stretch of the source, so that no chunk is read twice.
-        stretch = max(BLOCK_BYTES // row_bytes(self), 1)
-        parts = np.split(wanted, np.flatnonzero(np.diff(wanted // stretch)) + 1)
-        return np.concatenate(list(compute_in_order(map(self.block, parts), len(parts))))[places]
+        stretch_rows = max(BLOCK_BYTES // row_bytes(self), 1)
+        stretch_starts = np.flatnonzero(np.diff(wanted // stretch_rows)) + 1
+        parts = np.split(wanted, stretch_starts)
+        fetched = list(compute_in_order(map(self.block, parts), len(parts)))
+        return np.concatenate(fetched)[places]
 
     def __iter__(self) -> Any:
         return iter(np.asarray(self))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        whole, blocks = np.empty(self.shape, self.dtype), self._natural_blocks()
-        for rows, part in zip(blocks, compute_in_order(map(self.block, blocks), len(blocks)), strict=True):
+        whole = np.empty(self.shape, self.dtype)
+        blocks = self._natural_blocks()
+        parts = compute_in_order(map(self.block, blocks), len(blocks))
+        for rows, part in zip(blocks, parts, strict=True):
             whole[rows] = part
         return np.asarray(whole, dtype)
 
@@ -84,17 +90,24 @@ def natural_blocks(array: Array) -> list[slice]:
 
 
 def _even_blocks(array: Array) -> list[slice]:
-    size = 8 * row_bytes(array)  # leaves room for what is made of a block
+    size = BLOCK_HEADROOM * row_bytes(array)
     return cut(len(array), size, least=BLOCK_BYTES // size + 1)
 
 
 def index_by_rows(fetch: Callable[[np.ndarray], np.ndarray], n_rows: int, key: Any) -> Any:
     """NumPy's indexing, for an array that can only `fetch` whole rows."""
-    first, *rest = key if isinstance(key, tuple) else (key,)
-    rows = picked_rows(first, n_rows)
-    if first is ... or isinstance(first, slice):
-        return fetch(rows)[(first if first is ... else slice(None), *rest)]
-    return fetch(rows.ravel())[(np.arange(rows.size).reshape(rows.shape), *rest)]
+    keys = key if isinstance(key, tuple) else (key,)
+    row_key = keys[0]
+    rows = picked_rows(row_key, n_rows)
+    # The same kind of key, for the rows once they are fetched: NumPy shapes its result by the kind.
+    fetched_key: Any
+    if row_key is ...:
+        fetched_key = ...
+    elif isinstance(row_key, slice):
+        fetched_key = slice(None)
+    else:
+        fetched_key = np.arange(rows.size).reshape(rows.shape)
+    return fetch(rows.ravel())[(fetched_key, *keys[1:])]
 
 
 def picked_rows(key: Any, n_rows: int) -> np.ndarray:
@@ -111,25 +124,34 @@ def row_numbers(rows: Rows) -> np.ndarray:
     return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
 
 
-def places_by_value(values: np.ndarray) -> list[tuple[int, np.ndarray]]:
+class Group(NamedTuple):
+    value: int
+    places: np.ndarray
+
+
+def places_by_value(values: np.ndarray) -> list[Group]:
     """Each distinct whole number, ascending, with the places that have it."""
     order = np.argsort(values, kind="stable")
     distinct, starts = np.unique(values[order], return_index=True)
-    return list(zip(distinct.tolist(), np.split(order, starts)[1:], strict=True))
+    runs = np.split(order, starts)[1:]  # the first is what comes before the first start: nothing
+    return [Group(value=value, places=places) for value, places in zip(distinct.tolist(), runs, strict=True)]
 
 
 def subset(array: Array, rows: "np.ndarray | Spans") -> Array:
-    if isinstance(array, LazyArray) and not (isinstance(array, Numbers) and len(rows) < 1_000_000):
+    """These rows of an array. Those of a lazy one stay lazy."""
+    if isinstance(array, Numbers) and len(rows) < HELD_NUMBERS:
+        return rows[0 : len(rows)]
+    if isinstance(array, LazyArray):
         return Subset(array, rows)
-    numbers = rows[slice(0, len(rows))]
-    return numbers if isinstance(array, Numbers) else array[numbers]
+    return array[rows[0 : len(rows)]]  # slicing turns Spans into numbers
 
 
 class Numbers(LazyArray):
     """`np.arange(n)`, at no cost until it is read."""
 
     def __init__(self, n: int) -> None:
-        self.shape, self.dtype = (n,), np.dtype(np.int64)
+        self.shape = (n,)
+        self.dtype = np.dtype(np.int64)
 
     def block(self, rows: Rows) -> Delayed:
         return constant(row_numbers(rows))
@@ -142,20 +164,26 @@ class Spans:
     """Row numbers that come in runs, such as the instances of some bags, without a number for each in memory."""
 
     def __init__(self, starts: np.ndarray, offsets: np.ndarray) -> None:
-        self.shifts, self.offsets = starts - offsets[:-1], offsets
+        self.offsets = offsets
+        self.shifts = starts - offsets[:-1]  # for each run, from a place here to its row number
 
     def __len__(self) -> int:
         return int(self.offsets[-1])
 
     def __getitem__(self, places: Rows) -> np.ndarray:
         places = row_numbers(places)
-        return places + self.shifts[np.searchsorted(self.offsets, places, "right") - 1]
+        runs = np.searchsorted(self.offsets, places, "right") - 1
+        return places + self.shifts[runs]
 
 
 class Subset(LazyArray):
+    """Some rows of a lazy array."""
+
     def __init__(self, whole: LazyArray, rows: np.ndarray | Spans) -> None:
-        self.whole, self.rows = whole, rows
-        self.shape, self.dtype = (len(rows), *whole.shape[1:]), whole.dtype
+        self.whole = whole
+        self.rows = rows
+        self.shape = (len(rows), *whole.shape[1:])
+        self.dtype = whole.dtype
 
     def block(self, rows: Rows) -> Delayed:
         return self.whole.block(self.rows[rows])
@@ -168,47 +196,66 @@ class Mapped(LazyArray):
     """`function(*blocks, *args)` of the same rows of one or more arrays. It must treat each row on its own."""
 
     def __init__(self, sources: Array | tuple[Array, ...], function: Callable[..., np.ndarray], *args: Any) -> None:
-        self.sources, self.function, self.args = sources if isinstance(sources, tuple) else (sources,), function, args
-        empty = function(*(np.empty((0, *source.shape[1:]), source.dtype) for source in self.sources), *args)
-        self.shape, self.dtype = (len(self.sources[0]), *empty.shape[1:]), empty.dtype
+        self.sources = sources if isinstance(sources, tuple) else (sources,)
+        self.function = function
+        self.args = args
+        # A call on no rows tells the width and the type of the result.
+        empty_blocks = [np.empty((0, *source.shape[1:]), source.dtype) for source in self.sources]
+        empty_result = function(*empty_blocks, *args)
+        self.shape = (len(self.sources[0]), *empty_result.shape[1:])
+        self.dtype = empty_result.dtype
 
     def block(self, rows: Rows) -> Delayed:
-        return task(self.function, *(block(source, rows) for source in self.sources), *map(constant, self.args))
+        blocks = [block(source, rows) for source in self.sources]
+        args = [constant(arg) for arg in self.args]
+        return task(self.function, *blocks, *args)
 
     def _natural_blocks(self) -> list[slice]:
         """A source that is computed sets the blocks. One that is merely read leaves them to the width of ours."""
         source = self.sources[0]
         while isinstance(source, Mapped):
             source = source.sources[0]
-        return natural_blocks(source) if isinstance(source, Blocked) else _even_blocks(max(self, source, key=row_bytes))
+        if isinstance(source, Blocked):
+            return natural_blocks(source)
+        wider = max(self, source, key=row_bytes)
+        return _even_blocks(wider)
 
 
 class Blocked(LazyArray):
     """The results of tasks, one below the other."""
 
     def __init__(self, blocks: Sequence[Delayed], edges: np.ndarray, row_shape: tuple[int, ...], dtype: Any) -> None:
-        self.blocks, self.edges = blocks, edges
-        self.shape, self.dtype = (int(edges[-1]), *row_shape), np.dtype(dtype)
+        self.blocks = blocks
+        self.edges = edges  # block i has the rows from `edges[i]` up to `edges[i + 1]`
+        self.shape = (int(edges[-1]), *row_shape)
+        self.dtype = np.dtype(dtype)
 
     @classmethod
     def over(cls, ranges: Sequence[slice], blocks: Sequence[Delayed], width: int, dtype: Any = np.float32) -> "Blocked":
         """Matrices for ranges of rows that follow one another."""
-        return cls(blocks, np.array([0, *(rows.stop for rows in ranges)]), (width,), dtype)
+        edges = np.array([0, *(rows.stop for rows in ranges)])
+        return cls(blocks, edges, row_shape=(width,), dtype=dtype)
 
     def block(self, rows: Rows) -> Delayed:
         if isinstance(rows, slice):
-            b = int(np.searchsorted(self.edges, rows.start))
-            if self.edges[b : b + 2].tolist() == [rows.start, rows.stop]:
-                return self.blocks[b]
+            first = int(np.searchsorted(self.edges, rows.start))
+            is_one_block = self.edges[first : first + 2].tolist() == [rows.start, rows.stop]
+            if is_one_block:
+                return self.blocks[first]
         numbers = row_numbers(rows)
         if len(numbers) == 0:
             return constant(np.empty((0, *self.shape[1:]), self.dtype))
-        owners, parts = np.searchsorted(self.edges, numbers, "right") - 1, []
-        for owner, places in places_by_value(owners):
-            local = numbers[places] - self.edges[owner]
+        owners = np.searchsorted(self.edges, numbers, "right") - 1
+        parts = []
+        for group in places_by_value(owners):
+            local = numbers[group.places] - self.edges[group.value]
             wanted = slice(int(local[0]), int(local[-1]) + 1) if isinstance(rows, slice) else local
-            parts.append(task(_take, self.blocks[owner], constant(wanted)))
-        order = None if isinstance(rows, slice) else np.argsort(np.argsort(owners, kind="stable"))
+            parts.append(task(_take, self.blocks[group.value], constant(wanted)))
+        if isinstance(rows, slice):
+            return task(_join, parts, None)
+        # The parts come block by block. The inverse of that sort puts their rows in the order asked for.
+        by_block = np.argsort(owners, kind="stable")
+        order = np.argsort(by_block)
         return task(_join, parts, order)
 
     def _natural_blocks(self) -> list[slice]:

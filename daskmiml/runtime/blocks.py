@@ -1,5 +1,6 @@
 """Cut rows into blocks that keep every thread busy and fit in its share of memory."""
 
+import math
 from collections.abc import Callable
 from itertools import pairwise
 
@@ -8,24 +9,39 @@ import numpy as np
 
 from daskmiml.runtime.resources import memory_per_thread, thread_count
 
-BLOCK_BYTES = 48_000_000
+BLOCK_BYTES = 48_000_000  # at most: larger blocks mean fewer tasks, and more memory for each
+BLOCKS_IN_MEMORY = 6  # a thread's memory must hold this many, since a task also has temporaries and a result
+LEAST_ROWS = 1024  # a smaller block would spend much of its time on being a task
+TINY_BYTES = 4_000_000  # too few to ask the cluster about its threads and memory
+SNAP_SHARE = 0.25  # of a block: the most that an edge moves to keep a bag whole, so that blocks stay near even
 
 
-def cut(rows: int | slice, row_bytes: int, *, per_thread: int = 1, least: int = 1024, budget: int = 0) -> list[slice]:
+def cut(
+    rows: int | slice, row_bytes: int, *, per_thread: int = 1, least: int = LEAST_ROWS, budget: int = 0
+) -> list[slice]:
     """Blocks of nearly equal size: `per_thread` for each thread, unless that leaves fewer than `least` rows.
 
     `budget` is the most bytes in a block, by default a share of the memory. The Dask setting
     `daskmiml.block-rows` overrides the size.
     """
-    start, n_rows = (rows.start, rows.stop - rows.start) if isinstance(rows, slice) else (0, rows)
+    if not isinstance(rows, slice):
+        rows = slice(0, rows)
+    n_rows = rows.stop - rows.start
     size = dask.config.get("daskmiml.block-rows", None)
-    if size is None and n_rows <= least and n_rows * row_bytes <= 4_000_000:  # too small to ask the cluster about
-        size = least
-    elif size is None:
-        fitting = (budget or min(BLOCK_BYTES, memory_per_thread() // 6)) // max(row_bytes, 1)
-        size = max(min(max(-(-n_rows // (per_thread * thread_count())), least), fitting), 1)
-    count = max(-(-n_rows // size), 1)
-    return between(start + np.arange(count + 1) * n_rows // count)
+    if size is None:
+        size = _block_rows(n_rows, row_bytes, per_thread, least, budget)
+    n_blocks = max(math.ceil(n_rows / size), 1)
+    return between(rows.start + np.arange(n_blocks + 1) * n_rows // n_blocks)
+
+
+def _block_rows(n_rows: int, row_bytes: int, per_thread: int, least: int, budget: int) -> int:
+    if n_rows <= least and n_rows * row_bytes <= TINY_BYTES:
+        return least
+    budget = budget or min(BLOCK_BYTES, memory_per_thread() // BLOCKS_IN_MEMORY)
+    fitting = budget // max(row_bytes, 1)
+    even_share = math.ceil(n_rows / (per_thread * thread_count()))
+    wanted = max(even_share, least)
+    return max(min(wanted, fitting), 1)
 
 
 def cut_aligned(rows: slice, row_bytes: int, chunk: int, **options: int) -> list[slice]:
@@ -36,7 +52,7 @@ def cut_aligned(rows: slice, row_bytes: int, chunk: int, **options: int) -> list
 def cut_bags(offsets: np.ndarray, row_bytes: int, **options: int) -> list[slice]:
     """`cut` the instances between bags, where a bag starts near enough."""
     blocks = cut(slice(offsets[0], offsets[-1]), row_bytes, **options)
-    slack = (blocks[0].stop - blocks[0].start) // 4
+    slack = int(SNAP_SHARE * (blocks[0].stop - blocks[0].start))
 
     def snap(edges: np.ndarray) -> np.ndarray:
         starts = offsets[np.searchsorted(offsets, edges, "right") - 1]
@@ -48,7 +64,9 @@ def cut_bags(offsets: np.ndarray, row_bytes: int, **options: int) -> list[slice]
 def cut_whole_bags(offsets: np.ndarray, size: int) -> list[slice]:
     """Ranges of bags with about `size` instances each, whatever the threads and their memory."""
     inner = np.searchsorted(offsets[:-1], np.arange(size, offsets[-1], size))
-    return between(np.r_[0, np.unique(np.r_[inner, len(offsets) - 1])])
+    n_bags = len(offsets) - 1
+    ends = np.unique(np.r_[inner, n_bags])
+    return between(np.r_[0, ends])
 
 
 def between(edges: np.ndarray) -> list[slice]:
@@ -56,6 +74,7 @@ def between(edges: np.ndarray) -> list[slice]:
 
 
 def _snapped(blocks: list[slice], snap: Callable[[np.ndarray], np.ndarray]) -> list[slice]:
+    """The blocks with their inner edges moved by `snap`, less any that this empties."""
     if len(blocks) == 1:
         return blocks
     inner = snap(np.array([block.start for block in blocks[1:]]))

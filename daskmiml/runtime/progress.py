@@ -28,12 +28,14 @@ class Clock:
 
     def __init__(self) -> None:
         self.seconds: dict[str, float] = {}
-        self._stage, self._since = "Opening", time.perf_counter()
+        self._stage = "Opening"
+        self._since = time.perf_counter()
 
     def enter(self, stage: str) -> None:
         now = time.perf_counter()
         self.seconds[self._stage] = self.seconds.get(self._stage, 0) + now - self._since
-        self._stage, self._since = stage, now
+        self._stage = stage
+        self._since = now
 
 
 _clock: ContextVar[Clock | None] = ContextVar("clock", default=None)
@@ -41,14 +43,16 @@ _clock: ContextVar[Clock | None] = ContextVar("clock", default=None)
 
 @contextmanager
 def timing() -> Iterator[Clock]:
-    token = _clock.set(clock := Clock())
+    clock = Clock()
+    token = _clock.set(clock)
     try:
         yield clock
     finally:
-        clock.enter("")
+        clock.enter("")  # ends the last stage
         _clock.reset(token)
 
 
 def enter_stage(stage: str | None) -> None:
-    if stage and (clock := _clock.get()):
+    clock = _clock.get()
+    if stage and clock:
         clock.enter(stage)

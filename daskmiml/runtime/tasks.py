@@ -5,7 +5,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import dask
@@ -17,6 +17,8 @@ from threadpoolctl import ThreadpoolController
 from daskmiml.runtime.machine import active_client, after_fork, is_inside_a_task, thread_pool
 from daskmiml.runtime.progress import current_listener, enter_stage
 from daskmiml.runtime.resources import thread_count
+
+WINDOW_PER_THREAD = 4  # tasks run together on threads: more leave threads idle less often, and hold more results
 
 
 def task(function: Callable[..., Any], *args: Any) -> Any:
@@ -37,7 +39,10 @@ def constant(value: Any) -> Delayed:
 
 def share(value: Any, n_tasks: int) -> Delayed:
     """A constant that is sent now, so that many tasks can use it however they are submitted."""
-    return keep([constant(value)])[0] if n_tasks > 1 and active_client() else constant(value)
+    shared = constant(value)
+    if n_tasks > 1 and active_client():
+        return keep([shared])[0]
+    return shared
 
 
 def compute(tasks: Sequence[Delayed], stage: str | None = None) -> list[Any]:
@@ -74,14 +79,14 @@ def keep(tasks: Sequence[Delayed], stage: str | None = None) -> list[Any]:
 
 
 def compute_in_order(
-    tasks: Iterable[Delayed], total: int, stage: str | None = None, per_thread: int = 4
+    tasks: Iterable[Delayed], total: int, stage: str | None = None, per_thread: int = WINDOW_PER_THREAD
 ) -> Iterator[Any]:
     """Yield the results of `total` tasks, making and holding at most a few for each thread at a time."""
-    client, listener, tasks = active_client(), current_listener(), iter(tasks)
-    results: Iterator[Any]
+    client = active_client()
+    listener = current_listener()
+    tasks = iter(tasks)
     if client is None:
-        window = per_thread * thread_count()
-        results = chain.from_iterable(map(compute, iter(lambda: list(islice(tasks, window)), [])))
+        results = _compute_in_windows(tasks, per_thread * thread_count())
     else:
         from daskmiml.runtime.cluster import stream_from
 
@@ -94,6 +99,17 @@ def compute_in_order(
         yield result
 
 
+def _compute_in_windows(tasks: Iterator[Delayed], size: int) -> Iterator[Any]:
+    while True:
+        window = list(islice(tasks, size))
+        if not window:
+            return
+        results = compute(window)
+        del window  # tasks hold their inputs, which can be large
+        yield from results
+        del results  # before the next window's are made
+
+
 def _progress(stage: str | None) -> Any:
     listener = current_listener()
     if listener is None or stage is None:
@@ -101,7 +117,8 @@ def _progress(stage: str | None) -> Any:
 
     def report(_key: Any, _result: Any, _graph: Any, state: dict[str, Any], _worker: Any) -> None:
         done = len(state["finished"])
-        listener(stage, done, done + sum(len(state[part]) for part in ("ready", "waiting", "running")))
+        left = sum(len(state[part]) for part in ("ready", "waiting", "running"))
+        listener(stage, done, done + left)
 
     return Callback(posttask=report)
 
@@ -113,7 +130,7 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-_limits: list[Any] = []
+_limits: list[Any] = []  # the first caller's limit on BLAS, once for each caller that is still inside
 _limits_lock = threading.Lock()
 
 
@@ -121,12 +138,13 @@ _limits_lock = threading.Lock()
 def _single_threaded_blas() -> Iterator[None]:
     """Dask supplies the threads. The setting is the process's, so the last caller to leave restores it."""
     with _limits_lock:
-        _limits.append(_limits[0] if _limits else _blas().limit(limits=1))
+        limit = _limits[0] if _limits else _blas().limit(limits=1)
+        _limits.append(limit)
     try:
         yield
     finally:
         with _limits_lock:
-            limit = _limits.pop()
+            _limits.pop()
             if not _limits:
                 limit.restore_original_limits()
 
