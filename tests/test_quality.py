@@ -71,7 +71,7 @@ def test_the_witness_finds_the_key_instance():
 
 
 def test_the_walk_is_chosen_where_classes_differ_at_a_far_finer_scale_than_the_corpus(tmp_path):
-    """Two dozen pairs of tight clusters. One kernel width can't part a pair, but the walk has a width for each point."""
+    """Pairs of tight clusters. One kernel width can't part a pair, but the walk has a width for each point."""
     rng = np.random.default_rng(0)
     pair = rng.integers(24, size=6000)
     arm = rng.integers(2, size=6000)
