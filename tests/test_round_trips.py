@@ -226,7 +226,7 @@ def awkward_bags(seed):
         instance_ids=[None, rng.permutation(offsets[-1]), texts(offsets[-1])][seed % 3],
         feature_names=texts(width) if seed % 4 else None,
     )
-    return replace(bags, carried={name: np.array(texts(offsets[-1]), TEXT) for name in texts(rng.integers(3))})
+    return replace(bags, carried_columns={name: np.array(texts(offsets[-1]), TEXT) for name in texts(rng.integers(3))})
 
 
 @pytest.mark.parametrize("ending", ["parquet", "arff"])

@@ -14,26 +14,29 @@ BALL_SHARES = (0.3, 0.6, 0.9)  # of a candidate's rows; several, since its dense
 ONSETS = (1, 2, 4, 8, 16)  # a topic may fill only the last half, quarter... of the window
 
 
-def accepted_candidates(comparison: Comparison, proposal: Proposal, samples_differ: bool) -> list[int]:
-    """Their numbers in the proposal, the largest first."""
+def accepted_candidates(comparison: Comparison, proposal: Proposal, has_other_evidence: bool) -> list[int]:
+    """Their numbers in the proposal, the largest first.
+
+    `has_other_evidence` says that the stream as a whole differs from the reference by more than drift.
+    """
     inputs = comparison.inputs
     candidates = range(inputs.n_topics, proposal.n_topics)
-    supports = {candidate: np.count_nonzero(proposal.topics == candidate) for candidate in candidates}
+    sizes = {candidate: np.count_nonzero(proposal.topics == candidate) for candidate in candidates}
     accepted: list[int] = []
     settled_topics = comparison.old_topics
-    for candidate in sorted(candidates, key=supports.__getitem__, reverse=True):
+    for candidate in sorted(candidates, key=sizes.__getitem__, reverse=True):
         if len(accepted) >= inputs.max_new_topics:
             break
         is_first = inputs.n_topics == 0 and not accepted
-        if _is_significant(comparison, proposal.regions == candidate, samples_differ, is_first):
+        if _is_significant(comparison, proposal.regions == candidate, has_other_evidence, is_first):
             accepted.append(candidate)
             # What one topic explains is no evidence for the next.
             settled_topics = np.where(proposal.topics == candidate, candidate, settled_topics)
-            samples_differ = samples_differ and comparison.samples_differ(settled_topics)
+            has_other_evidence = has_other_evidence and comparison.samples_differ(settled_topics)
     return accepted
 
 
-def _is_significant(comparison: Comparison, region: np.ndarray, samples_differ: bool, is_first: bool) -> bool:
+def _is_significant(comparison: Comparison, region: np.ndarray, has_other_evidence: bool, is_first: bool) -> bool:
     """Judge a candidate against a reference that has been given every chance to explain it as drift."""
     old_topics = comparison.old_topics
     support = int(np.count_nonzero(region & comparison.is_recent))
@@ -41,17 +44,19 @@ def _is_significant(comparison: Comparison, region: np.ndarray, samples_differ: 
         return False
     # Most of its rows may come from an old topic, which has proved itself already.
     splits_a_topic = np.count_nonzero(old_topics[region] != NO_TOPIC) > support / 2
-    expected = comparison.expected_counts(old_topics if splits_a_topic else np.where(region, NO_TOPIC, old_topics))
-    if not expected.any():  # every recent row is in a topic
+    # Otherwise its rows count as familiar, so that the reference is reweighed toward explaining them.
+    assumed_topics = old_topics if splits_a_topic else np.where(region, NO_TOPIC, old_topics)
+    expected = comparison.expected_counts(assumed_topics)
+    if not expected.any():  # every recent row is in a topic, so there are no familiar ones to test it against
         return True
     n_explained = _explained_rows(region, expected, n_familiar_inside=0 if splits_a_topic else support)
     if n_explained > (1 - TOPIC_PURITY) * support:
         return False
 
     p_value = _region_p_value(comparison, region, expected)
-    if splits_a_topic or (samples_differ and is_first):
+    if splits_a_topic or (has_other_evidence and is_first):
         return p_value < SUPPORTED_P_VALUE
-    if samples_differ and p_value < LATER_P_VALUE:
+    if has_other_evidence and p_value < LATER_P_VALUE:
         return True
     # Alone, it must stand out from all the regions that could have been picked, and so must a plain ball in it:
     # its own outline may have wound its way round the reference rows.

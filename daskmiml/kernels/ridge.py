@@ -33,8 +33,9 @@ class Ridge:
 class ReducedRidge:
     """A kernel's system without some of its rows and columns, at a small part of the cost of factorising that anew.
 
-    Striking out rows of the system projects the root's matching rows out of all its others. Arrays keep their full
-    length, and what they hold for the rows that are gone means nothing.
+    If the whole inverse is R Rᵀ, the reduced one is R (I - B Bᵀ) Rᵀ, where the orthonormal columns of B span the rows
+    of R that are gone. Arrays keep their full length, and what they hold for those rows means nothing. With this
+    the ridge heads of all folds share one factorisation.
     """
 
     def __init__(self, whole: Ridge, gone: np.ndarray) -> None:

@@ -254,6 +254,7 @@ def scan(
     while left < n_columns:
         tile_columns = min(tile_columns, n_columns - left)
         right = left + tile_columns
+        # Within one block `x_rows` is 0, 1, 2..., and only the pairs above the diagonal are needed.
         n_rows = min(len(x_rows), right) if same_block else len(x_rows)
         for top in range(0, n_rows, most_tile_rows):
             tile_rows = min(most_tile_rows, n_rows - top)
@@ -290,18 +291,18 @@ def scan(
                 limit = x_limits[i]
                 for hit in range(n_hits):
                     j = hits[hit]
-                    if y_groups[j] == group:
+                    if y_groups[j] == group:  # the point itself, or one of its own bag, is never its neighbour
                         continue
-                    distance = _distance_bits(x, i * width, y, np.int64(j) * width, width)
+                    distance_bits = _distance_bits(x, i * width, y, np.int64(j) * width, width)
 
-                    key = distance | y_indices[j]
+                    key = distance_bits | y_indices[j]
                     x_kept[i, np.uint64(count)] = key
                     count += key < limit
                     if count == x_kept.shape[1]:
                         limit = _keep_lowest(x_kept, i, count, k)
                         count = k
 
-                    key = distance | index
+                    key = distance_bits | index
                     y_kept[j, np.uint64(y_counts[j])] = key
                     y_counts[j] += key < y_limits[j]
                     if y_counts[j] == y_kept.shape[1]:

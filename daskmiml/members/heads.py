@@ -83,20 +83,20 @@ class RidgeHeads(Candidate):
         pools = training.workspace.remembered(pools_of, recipes, training.parameters["n_landmarks"])
         fits = _exact_fits(training, training.shared_trial_rows, pools, [None] * len(pools), "Trying members")
         if training.is_small:
-            return _trials(labelled, pools, fits, training.trial_rows)
+            return _trials(labelled, pools, fits, training.trial_places)
 
-        trial_truth = labelled.labels[training.trial_rows]
+        trial_truth = labelled.labels[training.trial_places]
         weights = blend(trial_truth, [fit.held_out for fit in fits], [USUAL_PRICE] * len(fits), MOST_REFITTED)
         chosen = np.flatnonzero(weights)
         pools = [pools[place] for place in chosen]
         strengths = [fits[place].model.strength for place in chosen]
-        landmark_rows = np.sort(labelled.labels.rare_first(training.rng)[:LANDMARK_BAGS])
+        landmark_places = np.sort(labelled.labels.rare_first(training.rng)[:LANDMARK_BAGS])
         if len(labelled) <= LANDMARK_BAGS:
             fits = _exact_fits(training, training.shared_rows, pools, strengths, FITTING)
-            fits = [fit._replace(held_out=fit.held_out[training.held_rows]) for fit in fits]
+            fits = [fit._replace(held_out=fit.held_out[training.held_places]) for fit in fits]
         else:
-            fits = _landmark_fits(training, landmark_rows, pools, strengths)
-        return _trials(labelled, pools, fits, landmark_rows)
+            fits = _landmark_fits(training, landmark_places, pools, strengths)
+        return _trials(labelled, pools, fits, landmark_places)
 
 
 def bag_sharpness(pool: Pool) -> float:
@@ -104,9 +104,9 @@ def bag_sharpness(pool: Pool) -> float:
     return 0.5 if pool.uses_affinities else 1.0
 
 
-def _trials(labelled: Bags, pools: list[Pool], fits: list[Fit], landmark_rows: np.ndarray) -> list[Trial]:
-    ids = labelled.id_column[landmark_rows]
-    labels = labelled.labels.take(landmark_rows)
+def _trials(labelled: Bags, pools: list[Pool], fits: list[Fit], landmark_places: np.ndarray) -> list[Trial]:
+    ids = labelled.id_column[landmark_places]
+    labels = labelled.labels.take(landmark_places)
     return [
         Trial(pool.name, RidgeHead, partial(RidgeHead, pool, fit.model, ids, labels), fit.held_out)
         for pool, fit in zip(pools, fits, strict=True)
@@ -135,17 +135,17 @@ def _exact_fits(
 
 
 def _landmark_fits(
-    training: Training, landmark_rows: np.ndarray, pools: list[Pool], strengths: list[float]
+    training: Training, landmark_places: np.ndarray, pools: list[Pool], strengths: list[float]
 ) -> list[Fit]:
     """For any number of labelled bags: each block's features are added into the normal equations."""
     workspace = training.workspace
-    held_targets = constant(training.labelled.labels.take(training.held_rows).targets())
+    held_targets = constant(training.labelled.labels.take(training.held_places).targets())
     # All the heads at once where memory allows, which keeps the threads busy; otherwise one by one.
-    fit_together = memory_per_thread() > MOST_REFITTED * BYTES_PER_LANDMARK_PAIR * len(landmark_rows) ** 2
+    fit_together = memory_per_thread() > MOST_REFITTED * BYTES_PER_LANDMARK_PAIR * len(landmark_places) ** 2
     fits: list[Fit] = []
     for group in [slice(None)] if fit_together else between(np.arange(len(pools) + 1)):
-        of_landmarks = kept_features(workspace, training.labelled_rows[landmark_rows], pools[group])
-        of_held = kept_features(workspace, training.labelled_rows[training.held_rows], pools[group])
+        of_landmarks = kept_features(workspace, training.labelled_rows[landmark_places], pools[group])
+        of_held = kept_features(workspace, training.labelled_rows[training.held_places], pools[group])
         sharpnesses = map(bag_sharpness, pools[group])
         landmarks = compute([task(Landmarks.at, *pair) for pair in zip(of_landmarks, sharpnesses, strict=True)])
         equations = _summed_equations(training, pools[group], landmarks)

@@ -28,7 +28,7 @@ SAMPLE_INSTANCES = 16_000
 SAMPLE_VALUES = 8_000_000
 FEWEST_SAMPLE_INSTANCES = 4000
 FEWEST_INSTANCES_OF_A_BAG = 64
-MOST_HIDDEN = 0.25  # of the labels. A fold that hides more is quicker to fit afresh than to reduce from the whole.
+MOST_HIDDEN = 0.22  # of the labels. A fold that hides more is quicker to fit afresh than to reduce from the whole.
 AMPLE_BYTES = 2_000_000_000  # for each thread; the folds' shared work may take a third of that
 
 
@@ -40,9 +40,11 @@ class Sample(NamedTuple):
 class Training:
     """What every candidate is given.
 
-    `labelled_rows` and `shared_rows` are rows of the workspace. `trial_rows` and `held_rows` are places among the
-    `labelled` bags. In a fold of a cross-validation, `shared_rows` has the bags of all folds, so that label-free work
-    on them can be done once and then reduced to each fold's. Otherwise it has just the labelled bags.
+    *Rows* are of the workspace's bags, and *places* are among the `labelled` ones. Every labelled bag may be trained
+    on. Those at `held_places` must also get scores that are made without their own labels.
+
+    A fold of a cross-validation that hides few labels `shares_work`: `shared_rows` then has the bags of all folds,
+    so that label-free work on them is done once and reduced to each fold's. Otherwise it has just the labelled bags.
     """
 
     def __init__(self, workspace: Workspace, labels: Labels, parameters: dict[str, Any], seed: int) -> None:
@@ -54,21 +56,22 @@ class Training:
         self.labelled = workspace.bags.with_labels(labels)[self.labelled_rows]
 
         n_labelled = len(self.labelled_rows)
-        all_folds_rows = np.flatnonzero(workspace.labelled | labels.labelled)
-        self.is_a_fold = (1 - MOST_HIDDEN) * len(all_folds_rows) <= n_labelled < len(all_folds_rows)
-        self.shared_rows = self.rng.permutation(all_folds_rows if self.is_a_fold else self.labelled_rows)
+        all_folds_rows = np.flatnonzero(workspace.labelled | labels.labelled)  # labelled before any fold was hidden
+        self.shares_work = (1 - MOST_HIDDEN) * len(all_folds_rows) <= n_labelled < len(all_folds_rows)
+        self.shared_rows = self.rng.permutation(all_folds_rows if self.shares_work else self.labelled_rows)
 
         # Few enough bags for a candidate to try many variants on. All folds draw theirs from the same ones.
         n_affordable = int(np.searchsorted(np.cumsum(workspace.bags.sizes[self.shared_rows]), TRIAL_INSTANCES))
         n_trial = min(TRIAL_BAGS, max(n_affordable, FEWEST_TRIAL_BAGS))
         self.is_small = n_trial >= n_labelled
-        shown_share = round(n_labelled / len(self.shared_rows), 1)  # rounded, so that it is the same in each fold
+        # Enlarged, so that about `n_trial` are left after hiding; and rounded, so that folds seldom differ in that.
+        shown_share = round(n_labelled / len(self.shared_rows), 1)
         self.shared_trial_rows = self.shared_rows if self.is_small else self.shared_rows[: int(n_trial / shown_share)]
-        self.trial_rows = np.sort(self.places_of(self.shared_trial_rows))
+        self.trial_places = np.sort(self.places_of(self.shared_trial_rows))
 
         n_held = n_labelled if self.is_small else held_out_size(self.labelled.labels)
-        self.held_rows = np.sort(self.places_of(self.shared_rows)[:n_held])
-        self.truth = self.labelled.labels[self.held_rows]
+        self.held_places = np.sort(self.places_of(self.shared_rows)[:n_held])
+        self.truth = self.labelled.labels[self.held_places]
 
     def places_of(self, rows: np.ndarray) -> np.ndarray:
         """The places among the labelled bags of those of these rows that are labelled."""
@@ -77,7 +80,7 @@ class Training:
     @property
     def keeps_work(self) -> bool:
         """Whether other folds will follow, and there is room to keep large label-free results for them."""
-        return self.is_a_fold and memory_per_thread() >= AMPLE_BYTES
+        return self.shares_work and memory_per_thread() >= AMPLE_BYTES
 
     def shared_work(self, tasks: dict[Hashable, Delayed]) -> list[Delayed]:
         """The results of these tasks, which must use no label. Those of an earlier fold are found by their keys."""
@@ -111,7 +114,7 @@ class Trial(NamedTuple):
     name: str
     kind: type[Member]
     build: Callable[[], Member]  # called only if it is kept, so costly work can wait until then
-    held_out: np.ndarray  # its scores for the `held_rows`, each made without that bag's labels
+    held_out: np.ndarray  # its scores for the `held_places`, each made without that bag's labels
     price: float = USUAL_PRICE  # the share of the blend's held-out error that it must remove
 
 

@@ -144,7 +144,7 @@ class WalkCandidate(Candidate):
             scaling="standard-cosine", n_neighbors=100, search=Search(), balanced=True, sigma=None, sharpness=4.0
         )
         settings = Settings(graph, alpha=0.5, correction=1.0, label_weighting=0.0)
-        rows = training.labelled_rows[training.held_rows]
+        rows = training.labelled_rows[training.held_places]
         order = training.rng.permutation(len(rows))
         parts = np.array_split(rows[order], min(self.N_FOLDS, len(rows)))
         (scores,) = held_out_scores(training.workspace, training.labels, parts, [settings], "Trying the walk")

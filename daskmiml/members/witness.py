@@ -30,7 +30,7 @@ from daskmiml.runtime.tasks import compute, constant, task
 STRENGTH = 0.5  # of the penalty, on the kernel's own scale; about what the ridge heads choose
 TEMPERATURE = 0.35  # an instance this far below its bag's best keeps a third of the label
 ROUNDS = 5  # the witnesses hardly change after these
-N_FOLDS = 4  # for held-out scores; each costs one more factorisation
+N_PARTS = 4  # for held-out scores; each costs one more factorisation
 TILE_ROWS = 2048  # keeps the float64 copy of the affinities small
 MOST_SHARED = 1.4  # times the sample's instances; taking more out of a shared Gram matrix would save little
 SOFTNESS = 0.02  # of the bend by which evidence stays positive
@@ -103,12 +103,12 @@ class WitnessCandidate(Candidate):
     def fit(self, training: Training, earlier: Sequence[Trial]) -> list[Trial]:
         pools = (pool for trial in sorted(earlier, key=training.squared_error) for pool in trial.build().pools())
         feature_map = next(pools).map.without_whitening()
-        readout = _fit_with_folds(training, feature_map)
+        readout = _fit_readout(training, feature_map)
         pool = BestInstancePool(feature_map, readout.slopes)
         best = _best_of_held_bags(training, readout, pool)
 
         # A maximum runs high, so bring it to the scale of the labels.
-        targets = training.labelled.labels.take(training.held_rows).targets()
+        targets = training.labelled.labels.take(training.held_places).targets()
         gaps = best - best.mean(axis=0)
         slope = float(np.clip(np.vdot(gaps, targets) / max(np.vdot(gaps, gaps), 1e-12), 0, STEEPEST_SLOPE))
         shifts = targets.mean(axis=0) - slope * best.mean(axis=0)
@@ -125,7 +125,7 @@ class Readout(NamedTuple):
 
 
 class Affinities(NamedTuple):
-    """The label-free part of a fold."""
+    """The label-free part of a part."""
 
     features: np.ndarray  # each instance's affinities, and a 1
     offsets: np.ndarray
@@ -139,7 +139,7 @@ class Affinities(NamedTuple):
         return cls(features, offsets, _gram(features))
 
 
-class Fold(NamedTuple):
+class Part(NamedTuple):
     """Some bags, of which the labelled ones are ready to learn from."""
 
     features: np.ndarray
@@ -149,7 +149,7 @@ class Fold(NamedTuple):
     positive_labels: np.ndarray
 
     @classmethod
-    def of(cls, affinities: Affinities, labels: Labels) -> "Fold":
+    def of(cls, affinities: Affinities, labels: Labels) -> "Part":
         is_hidden = np.repeat(~labels.labelled, np.diff(affinities.offsets))
         bags, columns = labels.positive.nonzero()
         return cls(
@@ -174,37 +174,42 @@ def _gram(features: np.ndarray) -> np.ndarray:
     return gram
 
 
-def _fit_with_folds(training: Training, feature_map: LandmarkMap) -> Readout:
-    """It learns from the training's sample. The bags are in random order, so the folds are runs of them."""
-    sample = training.sample
-    rows = training.labelled_rows[sample.rows]
-    sizes = training.workspace.bags.sizes
-    is_thinned = sizes[rows].sum() > len(sample.bags.instance_column)
-    is_shared = (
-        training.is_a_fold and not is_thinned and sizes[training.shared_rows].sum() <= MOST_SHARED * sizes[rows].sum()
-    )
-    bags = sample.bags
+def _fit_readout(training: Training, feature_map: LandmarkMap) -> Readout:
+    """From the training's sample, and once more without each part of it, for held-out scores."""
+    rows = training.labelled_rows[training.sample.rows]
+    bags = training.sample.bags
+    is_shared = _can_share_affinities(training)
     if is_shared:
-        outside_the_sample = ~np.isin(training.shared_rows, rows)
+        # Every fold takes the same bags, so that their affinities are computed once, and hides the extra ones.
+        is_extra = ~np.isin(training.shared_rows, rows)
         rows = training.shared_rows
-        bags = training.workspace.bags[rows].with_labels(training.labels.take(rows).hiding(outside_the_sample))
+        bags = training.workspace.bags[rows].with_labels(training.labels.take(rows).hiding(is_extra))
 
-    shared_map = constant(feature_map)
-    parts = [bags[run] for run in between(np.linspace(0, len(bags), min(N_FOLDS, len(bags)) + 1))]
-    affinities = [task(Affinities.of, _instances(part), constant(part.offsets), shared_map) for part in parts]
-    penalty = task(_penalty, shared_map)
+    map_task = constant(feature_map)
+    runs = [bags[run] for run in between(np.linspace(0, len(bags), min(N_PARTS, len(bags)) + 1))]  # in random order
+    affinities = [task(Affinities.of, _instances(run), constant(run.offsets), map_task) for run in runs]
+    penalty = task(_penalty, map_task)
     if is_shared:
-        keys = [("witness", feature_map.key, rows.tobytes(), number) for number in range(len(parts) + 1)]
-        penalty, *affinities = training.shared_work(dict(zip(keys, [penalty, *affinities], strict=True)))
-    folds = [task(Fold.of, own, constant(part.labels)) for own, part in zip(affinities, parts, strict=True)]
+        key = "witness", feature_map.key, rows.tobytes()
+        (penalty,) = training.shared_work({(key, "penalty"): penalty})
+        affinities = training.shared_work({(key, number): own for number, own in enumerate(affinities)})
+    parts = [task(Part.of, own, constant(run.labels)) for own, run in zip(affinities, runs, strict=True)]
 
     n_labels = bags.labels.shape[1]
     held_out = []
-    for fold in folds:
-        others = [other for other in folds if other is not fold]
-        held_out.append(task(Fold.best_scores, fold, task(fit_weights, others, penalty, n_labels)))
-    weights, *best = compute([task(fit_weights, folds, penalty, n_labels), *held_out], "Finding key instances")
+    for part in parts:
+        others = [other for other in parts if other is not part]
+        held_out.append(task(Part.best_scores, part, task(fit_weights, others, penalty, n_labels)))
+    weights, *best = compute([task(fit_weights, parts, penalty, n_labels), *held_out], "Finding key instances")
     return Readout(np.ascontiguousarray(weights[:-1]), weights[-1].copy(), rows, np.concatenate(best))
+
+
+def _can_share_affinities(training: Training) -> bool:
+    """Only if the sample has whole bags, and most of those of all the folds."""
+    sizes = training.workspace.bags.sizes
+    n_sampled = len(training.sample.bags.instance_column)
+    is_thinned = sizes[training.labelled_rows[training.sample.rows]].sum() > n_sampled
+    return training.shares_work and not is_thinned and sizes[training.shared_rows].sum() <= MOST_SHARED * n_sampled
 
 
 def _instances(bags: Bags) -> Delayed:
@@ -215,11 +220,11 @@ def _best_of_held_bags(training: Training, readout: Readout, pool: Pool) -> np.n
     """A bag that wasn't at hand was never seen, and so is scored by the whole readout."""
     place_in_readout = np.full(len(training.labels), -1)
     place_in_readout[readout.rows] = np.arange(len(readout.rows))
-    places = place_in_readout[training.labelled_rows[training.held_rows]]
+    places = place_in_readout[training.labelled_rows[training.held_places]]
     best = readout.held_out[places]
     is_outside = places < 0
     if is_outside.any():
-        (outside,) = features_now(training.labelled[training.held_rows[is_outside]], [pool])
+        (outside,) = features_now(training.labelled[training.held_places[is_outside]], [pool])
         best[is_outside] = outside + readout.intercepts
     return best
 
@@ -231,14 +236,14 @@ def _penalty(feature_map: LandmarkMap) -> np.ndarray:
     return STRENGTH * penalty
 
 
-def fit_weights(folds: list[Fold], penalty: np.ndarray, n_labels: int) -> np.ndarray:
+def fit_weights(parts: list[Part], penalty: np.ndarray, n_labels: int) -> np.ndarray:
     """(n_landmarks + 1, n_labels), with the intercepts last."""
-    ridge = Ridge(sum((fold.gram for fold in folds), penalty))
+    ridge = Ridge(sum((part.gram for part in parts), penalty))
     by_label = np.zeros((n_labels, len(penalty)), np.float32)  # zeros make every instance a witness
     for _ in range(ROUNDS + 1):
         moments = np.zeros(by_label.shape)
-        for fold in folds:
-            arrays = map(plain, (fold.features, fold.offsets, fold.positive_bags, fold.positive_labels))
+        for part in parts:
+            arrays = map(plain, (part.features, part.offsets, part.positive_bags, part.positive_labels))
             _add_witnesses(*arrays, by_label, moments)
         by_label = np.ascontiguousarray(ridge.solve(moments.T).T, np.float32)
     return by_label.T

@@ -180,27 +180,28 @@ def _fit_logistic(features: np.ndarray, positive: np.ndarray, counted: np.ndarra
                 return trial
         return start
 
-    by_label = np.ascontiguousarray(features.transpose(2, 0, 1))
+    features_by_label = np.ascontiguousarray(features.transpose(2, 0, 1))
     current = evaluate(Weights.prior(n_labels=positive.shape[1]))
     for _ in range(MOST_NEWTON_STEPS):
         previous = current
-        current = line_search(previous, _newton_step(previous, by_label, positive, counted))
-        if current is previous or previous.loss - current.loss < TOLERANCE * current.loss:
+        current = line_search(previous, _newton_step(previous, features_by_label, positive, counted))
+        has_stalled = current is previous  # no step lowered the loss
+        if has_stalled or previous.loss - current.loss < TOLERANCE * current.loss:
             break
     return current.weights
 
 
-def _newton_step(start: Iterate, by_label: np.ndarray, positive: np.ndarray, counted: np.ndarray) -> Weights:
-    """`by_label` holds the features as (n_labels, N_FEATURES, n_bags).
+def _newton_step(start: Iterate, features_by_label: np.ndarray, positive: np.ndarray, counted: np.ndarray) -> Weights:
+    """`features_by_label` holds the features as (n_labels, N_FEATURES, n_bags).
 
     The labels' own weights are eliminated first, by a Schur complement, so the cost is linear in their number.
     """
     probabilities = _sigmoid(start.logits)
     residuals = (probabilities - positive) * counted
     variances = probabilities * (1 - probabilities) * counted
-    gradients = (by_label @ residuals.T[:, :, None]).astype(float)  # (n_labels, N_FEATURES, 1)
-    weighted = by_label * variances.T[:, None, :]
-    hessians = (weighted @ by_label.transpose(0, 2, 1)).astype(float)  # (n_labels, N_FEATURES, N_FEATURES)
+    gradients = (features_by_label @ residuals.T[:, :, None]).astype(float)  # (n_labels, N_FEATURES, 1)
+    weighted = features_by_label * variances.T[:, None, :]
+    hessians = (weighted @ features_by_label.transpose(0, 2, 1)).astype(float)  # (n_labels, N_FEATURES, N_FEATURES)
 
     own_gradients = gradients[:, :N_OWN] + (OWN_PRECISION * start.weights.own.T)[:, :, None]
     own_inverses = np.linalg.inv(hessians[:, :N_OWN, :N_OWN] + np.diag(OWN_PRECISION))
