@@ -161,7 +161,7 @@ def test_a_new_member_is_one_file(tmp_path):
             turn = 40
 
             def fit(self, training, earlier):
-                sizes = training.labelled.sizes[training.held_rows]
+                sizes = training.labelled.sizes[training.held_places]
                 return [Trial("size", IsLarge, partial(IsLarge, 3), np.float32(sizes >= 3)[:, None])]
     """
     program = """

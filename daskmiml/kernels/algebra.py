@@ -3,6 +3,7 @@
 import numpy as np
 
 SMALLEST = 64  # below this, a product costs less than the Python around it
+BAND = 128  # rows of a triangle in one product: narrower skips more zeros, but BLAS slows down
 
 
 def inverse_root(matrix: np.ndarray) -> np.ndarray:
@@ -15,6 +16,23 @@ def inverse_root(matrix: np.ndarray) -> np.ndarray:
     return root
 
 
+def upper_times(upper: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """`upper @ other`, without most of the zeros below the diagonal."""
+    product = np.empty((len(upper), *other.shape[1:]), np.result_type(upper, other))
+    for top in range(0, len(upper), BAND):
+        np.matmul(upper[top : top + BAND, top:], other[top:], out=product[top : top + BAND])
+    return product
+
+
+def transposed_times(upper: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """`upper.T @ other`, likewise."""
+    product = np.empty((len(upper), *other.shape[1:]), np.result_type(upper, other))
+    for top in range(0, len(upper), BAND):
+        bottom = top + BAND
+        np.matmul(upper[:bottom, top:bottom].T, other[:bottom], out=product[top:bottom])
+    return product
+
+
 def _fill(matrix: np.ndarray, root: np.ndarray) -> None:
     if len(matrix) <= SMALLEST:
         root[:] = np.linalg.inv(np.linalg.cholesky(matrix)).T
@@ -22,7 +40,8 @@ def _fill(matrix: np.ndarray, root: np.ndarray) -> None:
     first = slice(None, len(matrix) // 2)
     last = slice(len(matrix) // 2, None)
     _fill(matrix[first, first], root[first, first])
-    coupling = root[first, first].T @ matrix[first, last]
+    coupling = transposed_times(root[first, first], matrix[first, last])
     schur_complement = matrix[last, last] - coupling.T @ coupling
     _fill(schur_complement, root[last, last])
-    root[first, last] = -(root[first, first] @ coupling) @ root[last, last]
+    solved_coupling = upper_times(root[first, first], coupling)
+    root[first, last] = -transposed_times(root[last, last], solved_coupling.T).T

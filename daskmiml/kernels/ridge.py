@@ -6,7 +6,7 @@ K + λI and the moments are Y itself.
 
 import numpy as np
 
-from daskmiml.kernels.algebra import inverse_root
+from daskmiml.kernels.algebra import inverse_root, transposed_times, upper_times
 
 HIGHEST_LEVERAGE = 1 - 1e-6  # at 1 a row decides its own fit alone, and leaving it out divides by zero
 
@@ -16,18 +16,21 @@ class Ridge:
 
     def __init__(self, system: np.ndarray) -> None:
         self.root = inverse_root(system)  # times its transpose, it is the inverse
+        self._inverse_diagonal: np.ndarray | None = None
 
     def solve(self, moments: np.ndarray) -> np.ndarray:
-        return self.root @ (self.root.T @ moments)
+        return upper_times(self.root, transposed_times(self.root, moments))
 
     def inverse_diagonal(self) -> np.ndarray:
         """For a kernel: each row's coefficient divided by this is its leave-one-out error."""
-        return np.einsum("ij,ij->i", self.root, self.root)
+        if self._inverse_diagonal is None:
+            self._inverse_diagonal = np.einsum("ij,ij->i", self.root, self.root)
+        return self._inverse_diagonal
 
     def leverages(self, features: np.ndarray) -> np.ndarray:
         """For features: how far each of these training rows pulls its own fit, from 0 to 1."""
-        whitened = features @ self.root
-        return np.einsum("ij,ij->i", whitened, whitened)
+        whitened = transposed_times(self.root, features.T)
+        return np.einsum("ij,ij->j", whitened, whitened)
 
 
 class ReducedRidge:
@@ -44,11 +47,11 @@ class ReducedRidge:
         self._basis = (directions.T @ inverse_root(directions @ directions.T)).astype(whole.root.dtype)  # orthonormal
 
     def solve(self, moments: np.ndarray) -> np.ndarray:
-        whitened = self.whole.root.T @ moments
-        return self.whole.root @ (whitened - self._basis @ (self._basis.T @ whitened))
+        whitened = transposed_times(self.whole.root, moments)
+        return upper_times(self.whole.root, whitened - self._basis @ (self._basis.T @ whitened))
 
     def inverse_diagonal(self) -> np.ndarray:
-        projected = self.whole.root @ self._basis
+        projected = upper_times(self.whole.root, self._basis)
         return self.whole.inverse_diagonal() - np.einsum("ij,ij->i", projected, projected)
 
 
