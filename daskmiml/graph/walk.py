@@ -11,7 +11,7 @@ a task, one task takes all the steps of a block. Otherwise each step is a task f
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +36,7 @@ FEWEST_STEPS = 4  # so that labels travel a few links even where α is high
 
 COPIES = 8  # of a block of columns, held while it is walked
 COLUMNS = 63  # labels in a block, at most; with the mass they fill whole vector registers
+GROUP_COLUMNS = 24  # up to here a step costs about the same however many columns it has, so narrow walks share it
 HELD_STATE_BYTES = 32_000_000  # a larger state goes to disk, where tasks read it, and isn't sent to them
 STATE_CHUNK_BYTES = 1_000_000  # smaller chunks waste less when few bags are wanted, but each costs a read
 STAGE = "Spreading labels"
@@ -157,45 +158,61 @@ def _stored_state(graph: Graph, walk: Walk, workspace: Workspace) -> StoredArray
 
 
 def _run(graph: Graph, walks: list[Walk], stage: str) -> Iterator[np.ndarray]:
-    """The states of walks that are each one block of columns."""
+    """The states of walks that have one α, and are each one block of columns."""
     balanced = graph.linker.settings.balanced
-    weights = share(graph.linker.weights, len(walks))
     n_bags, n_labels = walks[0].labels.shape
-    task_bytes = LINK_BYTES * graph.n_links + _column_bytes(n_bags) * (n_labels + 1)
+    most_columns = min(GROUP_COLUMNS, memory_per_thread() // _column_bytes(n_bags))
+    n_groups = math.ceil(len(walks) / max(most_columns // (n_labels + 1), 1))
+    groups = [walks[part] for part in between(np.linspace(0, len(walks), n_groups + 1))]
+    weights = share(graph.linker.weights, n_groups)
+    task_bytes = LINK_BYTES * graph.n_links + _column_bytes(n_bags) * (n_labels + 1) * max(map(len, groups))
     if task_bytes <= memory_per_thread() * 2 // 3:  # leaves a third for whatever else the worker holds
-        tasks = (task(_solve_in_one_task, graph.blocks, weights, balanced, constant(walk)) for walk in walks)
-        return compute_in_order(tasks, len(walks), stage)
+        tasks = (task(_solve_in_one_task, graph.blocks, weights, balanced, constant(group)) for group in groups)
+        return chain.from_iterable(compute_in_order(tasks, n_groups, stage))
     multiply = partial(_multiply_by_tasks, graph, weights, stage)
-    return (_solve(multiply, balanced, walk) for walk in walks)
+    return chain.from_iterable(_solve(multiply, balanced, group) for group in groups)
 
 
-def _solve(multiply: Multiply, balanced: bool, walk: Walk) -> np.ndarray:
-    """(corrections, rows, n_labels + 1)."""
-    labels = walk.labels
-    alpha = np.float32(walk.alpha)
-    n_steps = count_steps(walk.alpha, balanced)
+def _solve(multiply: Multiply, balanced: bool, walks: list[Walk]) -> list[np.ndarray]:
+    """For each walk, (corrections, rows, n_labels + 1)."""
+    alpha = np.float32(walks[0].alpha)
+    corrections = walks[0].corrections
+    n_steps = count_steps(walks[0].alpha, balanced)
 
-    def inflow_from(restart: np.ndarray) -> np.ndarray:
-        """P - α D: what a bag receives along its links, without its own restart."""
+    def inflows_from(restarts: list[np.ndarray]) -> list[np.ndarray]:
+        """P - α D: what a bag receives along its links, without its own restart. The walks go side by side."""
+        restart = restarts[0] if len(restarts) == 1 else np.hstack(restarts)
         inflow = np.zeros_like(restart)
         for _ in range(n_steps):
             inflow = multiply((1 - alpha) * (inflow + alpha * restart))
-        return inflow
+        return np.split(inflow, np.cumsum([each.shape[1] for each in restarts])[:-1], axis=1)
 
-    restart = _restart_matrix(labels, balanced)
-    inflow = inflow_from(restart)
-    state = (inflow + alpha * restart)[walk.rows]
-    if not any(walk.corrections):
-        return np.stack([state] * len(walk.corrections))
+    def states_from(restarts: list[np.ndarray], inflows: list[np.ndarray]) -> list[np.ndarray]:
+        together = zip(walks, restarts, inflows, strict=True)
+        return [(inflow + alpha * restart)[walk.rows] for walk, restart, inflow in together]
+
+    restarts = [_restart_matrix(walk.labels, balanced) for walk in walks]
+    inflows = inflows_from(restarts)
+    states = states_from(restarts, inflows)
+    if not any(corrections):
+        return [np.stack([state] * len(corrections)) for state in states]
 
     # Walk again from what the neighbours get wrong: a label counts most where it is a surprise.
-    residuals = restart  # in place, to save a copy
-    residuals[:, LABELS] -= label_shares(inflow, labels.frequencies())
-    residuals[~labels.labelled] = 0
-    residuals[labels.unknown.nonzero()] = 0
-    residuals[:, MASS] = 0
-    correction = (inflow_from(residuals) + alpha * residuals)[walk.rows]
-    return np.stack([state + np.float32(weight) * correction for weight in walk.corrections])
+    for walk, restart, inflow in zip(walks, restarts, inflows, strict=True):
+        _turn_into_residuals(restart, inflow, walk.labels)
+    mends = states_from(restarts, inflows_from(restarts))
+    return [
+        np.stack([state + np.float32(weight) * mend for weight in corrections])
+        for state, mend in zip(states, mends, strict=True)
+    ]
+
+
+def _turn_into_residuals(restart: np.ndarray, inflow: np.ndarray, labels: Labels) -> None:
+    """In place, to save a copy."""
+    restart[:, LABELS] -= label_shares(inflow, labels.frequencies())
+    restart[~labels.labelled] = 0
+    restart[labels.unknown.nonzero()] = 0
+    restart[:, MASS] = 0
 
 
 def _restart_matrix(labels: Labels, balanced: bool) -> np.ndarray:
@@ -207,11 +224,13 @@ def _restart_matrix(labels: Labels, balanced: bool) -> np.ndarray:
     return restart
 
 
-def _solve_in_one_task(blocks: list[sp.csr_array], weights: np.ndarray, balanced: bool, walk: Walk) -> np.ndarray:
+def _solve_in_one_task(
+    blocks: list[sp.csr_array], weights: np.ndarray, balanced: bool, walks: list[Walk]
+) -> list[np.ndarray]:
     def multiply(values: np.ndarray) -> np.ndarray:
         return np.concatenate([step(links, weights, balanced, values) for links in blocks])
 
-    return _solve(multiply, balanced, walk)
+    return _solve(multiply, balanced, walks)
 
 
 def _multiply_by_tasks(graph: Graph, weights: Delayed, stage: str, values: np.ndarray) -> np.ndarray:
