@@ -172,13 +172,13 @@ class Ranker(Model):
         instance_scores = weigh_instances(evidence, scores, self._calibration)[:, column]
         keys = np.argsort(-instance_scores, kind="stable")[:top]
         contributions = self._member.contributions(bag, column)
-        helpers = sorted(contributions, key=lambda bag_id: -contributions[bag_id])[:top]
+        largest = sorted(contributions, key=lambda bag_id: -contributions[bag_id])[:top]
         return Explanation(
             label=self.label_names_[column],
             score=float(scores[0, column]),
             probability=float(self._calibration.probabilities(scores)[0, column]),
             instances=list(zip(bag.instance_id_column[keys].tolist(), instance_scores[keys].tolist(), strict=True)),
-            bags=[(bag_id, contributions[bag_id]) for bag_id in helpers if contributions[bag_id] > 0],
+            bags=[(bag_id, contributions[bag_id]) for bag_id in largest if contributions[bag_id] > 0],
             carried={name: texts[keys].tolist() for name, texts in bag.carried_columns.items()},
         )
 

@@ -34,7 +34,7 @@ AMPLE_BYTES = 2_000_000_000  # for each thread; the folds' shared work may take 
 
 class Sample(NamedTuple):
     bags: Bags
-    rows: np.ndarray  # among the labelled bags
+    places: np.ndarray  # among the labelled bags
 
 
 class Training:

@@ -176,7 +176,7 @@ def _gram(features: np.ndarray) -> np.ndarray:
 
 def _fit_readout(training: Training, feature_map: LandmarkMap) -> Readout:
     """From the training's sample, and once more without each part of it, for held-out scores."""
-    rows = training.labelled_rows[training.sample.rows]
+    rows = training.labelled_rows[training.sample.places]
     bags = training.sample.bags
     is_shared = _can_share_affinities(training)
     if is_shared:
@@ -208,7 +208,7 @@ def _can_share_affinities(training: Training) -> bool:
     """Only if the sample has whole bags, and most of those of all the folds."""
     sizes = training.workspace.bags.sizes
     n_sampled = len(training.sample.bags.instance_column)
-    is_thinned = sizes[training.labelled_rows[training.sample.rows]].sum() > n_sampled
+    is_thinned = sizes[training.labelled_rows[training.sample.places]].sum() > n_sampled
     return training.shares_work and not is_thinned and sizes[training.shared_rows].sum() <= MOST_SHARED * n_sampled
 
 

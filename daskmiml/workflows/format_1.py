@@ -34,26 +34,31 @@ from daskmiml.storage.trees import Fields
 
 # The tags of the types whose fields are still the same.
 UNCHANGED = {
+    "BestInstance": "best-instance",
     "Calibration": "calibration",
     "Checkpoint": "stream-checkpoint",
-    "BestInstance": "best-instance",
-    "Head": "kernel-ridge",
-    "Labels": "labels",
-    "MedoidKNN": "medoid-knn",
-    "MedoidSVM": "medoid-svm",
-    "Votes": "boosted-votes",
-    "Walker": "walk",
-    "Landmarks": "landmarks",
-    "Scaling": "scaling",
-    "Taken": "stream-source",
-    #
+    "Classifier": "stream-classifier",
+    "Discovery": "discovery",
+    "ForestSettings": "forest-settings",
     "Gaussian": "link-affinity",
     "GraphSettings": "graph-settings",
+    "Head": "kernel-ridge",
     "Index": "cell-index",
+    "Labels": "labels",
+    "Landmarks": "landmarks",
     "Linker": "linker",
+    "MapSettings": "stream-feature-settings",
+    "MedoidKNN": "medoid-knn",
+    "MedoidSVM": "medoid-svm",
+    "Names": "stream-label-names",
+    "Scaling": "scaling",
     "Search": "search-settings",
     "Sketcher": "sketcher",
     "Space": "search-space",
+    "Taken": "stream-source",
+    "Trees": "forest",
+    "Votes": "boosted-votes",
+    "Walker": "walk",
 }
 _upgrades: dict[str, Callable[..., Any]] = {}
 
@@ -182,13 +187,3 @@ def _detector(emphasis: float, familiar: Any, **others: Any) -> Detector:
 @_was("Schedule")
 def _schedule(usual_alarms: float, usual_cells: Any, counted_at: int, **others: Any) -> Schedule:
     return Schedule(usual_flag_rate=usual_alarms, usual_counts=usual_cells, counting_since=counted_at, **others)
-
-
-UNCHANGED |= {
-    "Classifier": "stream-classifier",
-    "Discovery": "discovery",
-    "ForestSettings": "forest-settings",
-    "MapSettings": "stream-feature-settings",
-    "Names": "stream-label-names",
-    "Trees": "forest",
-}
