@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from dask.delayed import Delayed
 
 from daskmiml.components import component
 from daskmiml.data.bags import Bags
@@ -118,13 +119,15 @@ def _exact_fits(
 ) -> list[Fit]:
     """With each labelled one of these bags a landmark. A strength of None is chosen."""
     shared_rows = np.sort(shared_rows)
-    features = kept_features(training.workspace, shared_rows, pools)
-    kernels = training.shared_work(
-        {
-            (pool, shared_rows.tobytes()): task(BagKernel, own, bag_sharpness(pool), training.keeps_work)
-            for pool, own in zip(pools, features, strict=True)
-        }
-    )
+
+    def make_kernels(wanted: list[Pool]) -> list[Delayed]:
+        features = kept_features(training.workspace, shared_rows, wanted)
+        return [
+            task(BagKernel, own, bag_sharpness(pool), training.keeps_work)
+            for pool, own in zip(wanted, features, strict=True)
+        ]
+
+    kernels = training.shared_work(("bag kernels", shared_rows.tobytes()), pools, make_kernels)
     rows_of_the_kernel = constant(np.flatnonzero(training.labels.labelled[shared_rows]))
     targets = constant(training.labelled.labels.take(training.places_of(shared_rows)).targets())
     tasks = [

@@ -5,7 +5,7 @@ import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from dask.delayed import Delayed
@@ -30,6 +30,8 @@ FEWEST_SAMPLE_INSTANCES = 4000
 FEWEST_INSTANCES_OF_A_BAG = 64
 MOST_HIDDEN = 0.22  # of the labels. A fold that hides more is quicker to fit afresh than to reduce from the whole.
 AMPLE_BYTES = 2_000_000_000  # for each thread; the folds' shared work may take a third of that
+
+T = TypeVar("T", bound=Hashable)
 
 
 class Sample(NamedTuple):
@@ -82,15 +84,15 @@ class Training:
         """Whether other folds will follow, and there is room to keep large label-free results for them."""
         return self.shares_work and memory_per_thread() >= AMPLE_BYTES
 
-    def shared_work(self, tasks: dict[Hashable, Delayed]) -> list[Delayed]:
-        """The results of these tasks, which must use no label. Those of an earlier fold are found by their keys."""
+    def shared_work(self, name: Hashable, items: list[T], make: Callable[[list[T]], list[Delayed]]) -> list[Delayed]:
+        """A result for each item. `make` gives the tasks, free of labels, for those that no earlier fold asked for."""
         if not self.keeps_work:
-            return list(tasks.values())
-        results = self.workspace.remembered(_shared_work)
-        missing = [key for key in tasks if key not in results]
+            return make(items)
+        results = self.workspace.remembered(_shared_work, name)
+        missing = [item for item in items if item not in results]
         if missing:
-            results.update(zip(missing, keep([tasks[key] for key in missing]), strict=True))
-        return [results[key] for key in tasks]
+            results.update(zip(missing, keep(make(missing)), strict=True))
+        return [results[item] for item in items]
 
     @cached_property
     def sample(self) -> Sample:
@@ -130,7 +132,7 @@ class Candidate(ABC):
         return 0
 
 
-def _shared_work(_workspace: Workspace) -> dict[Hashable, Delayed]:
+def _shared_work(_workspace: Workspace, _name: Hashable) -> dict[Hashable, Delayed]:
     return {}
 
 

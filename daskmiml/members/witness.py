@@ -147,17 +147,24 @@ class Part(NamedTuple):
     gram: np.ndarray  # of the labelled bags alone
     positive_bags: np.ndarray  # with `positive_labels`, the cells that are true
     positive_labels: np.ndarray
+    first_moments: np.ndarray  # with every instance a witness, which is where each readout starts
 
     @classmethod
     def of(cls, affinities: Affinities, labels: Labels) -> "Part":
         is_hidden = np.repeat(~labels.labelled, np.diff(affinities.offsets))
         bags, columns = labels.positive.nonzero()
+        positive_bags = bags.astype(np.int64)
+        positive_labels = columns.astype(np.int64)
+        moments = np.zeros((labels.shape[1], affinities.features.shape[1]))
+        arrays = map(plain, (affinities.features, affinities.offsets, positive_bags, positive_labels))
+        _add_witnesses(*arrays, np.zeros(moments.shape, np.float32), moments)  # zero weights favour no instance
         return cls(
             features=affinities.features,
             offsets=affinities.offsets,
             gram=affinities.gram - _gram(affinities.features[is_hidden]) if is_hidden.any() else affinities.gram,
-            positive_bags=bags.astype(np.int64),
-            positive_labels=columns.astype(np.int64),
+            positive_bags=positive_bags,
+            positive_labels=positive_labels,
+            first_moments=moments,
         )
 
     def best_scores(self, weights: np.ndarray) -> np.ndarray:
@@ -187,12 +194,17 @@ def _fit_readout(training: Training, feature_map: LandmarkMap) -> Readout:
 
     map_task = constant(feature_map)
     runs = [bags[run] for run in between(np.linspace(0, len(bags), min(N_PARTS, len(bags)) + 1))]  # in random order
-    affinities = [task(Affinities.of, _instances(run), constant(run.offsets), map_task) for run in runs]
+
+    def make_affinities(numbers: list[int]) -> list[Delayed]:
+        return [task(Affinities.of, _instances(runs[n]), constant(runs[n].offsets), map_task) for n in numbers]
+
+    numbers = list(range(len(runs)))
     penalty = task(_penalty, map_task)
     if is_shared:
-        key = "witness", feature_map.key, rows.tobytes()
-        (penalty,) = training.shared_work({(key, "penalty"): penalty})
-        affinities = training.shared_work({(key, number): own for number, own in enumerate(affinities)})
+        (penalty,) = training.shared_work("witness penalties", [feature_map.key], lambda _: [penalty])
+        affinities = training.shared_work(("affinities", feature_map.key, rows.tobytes()), numbers, make_affinities)
+    else:
+        affinities = make_affinities(numbers)
     parts = [task(Part.of, own, constant(run.labels)) for own, run in zip(affinities, runs, strict=True)]
 
     n_labels = bags.labels.shape[1]
@@ -238,10 +250,15 @@ def _penalty(feature_map: LandmarkMap) -> np.ndarray:
 
 def fit_weights(parts: list[Part], penalty: np.ndarray, n_labels: int) -> np.ndarray:
     """(n_landmarks + 1, n_labels), with the intercepts last."""
-    ridge = Ridge(sum((part.gram for part in parts), penalty))
-    by_label = np.zeros((n_labels, len(penalty)), np.float32)  # zeros make every instance a witness
-    for _ in range(ROUNDS + 1):
-        moments = np.zeros(by_label.shape)
+    system = penalty.copy()
+    moments = np.zeros((n_labels, len(penalty)))
+    for part in parts:
+        system += part.gram
+        moments += part.first_moments
+    ridge = Ridge(system)
+    by_label = np.ascontiguousarray(ridge.solve(moments.T).T, np.float32)
+    for _ in range(ROUNDS):
+        moments[:] = 0
         for part in parts:
             arrays = map(plain, (part.features, part.offsets, part.positive_bags, part.positive_labels))
             _add_witnesses(*arrays, by_label, moments)
