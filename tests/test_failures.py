@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import contextmanager
 
 import dask
 import numpy as np
@@ -47,6 +48,26 @@ def wait_for(job, folder, pattern):
         time.sleep(0.01)
 
 
+@contextmanager
+def replacing_lost_workers(cluster):
+    """As a batch system does. With short timeouts a busy worker may close itself, and then its nanny ends too."""
+    ended = threading.Event()
+
+    def replace():
+        while not ended.wait(0.5):
+            if all(nanny.status == Status.closed for nanny in list(cluster.workers.values())):
+                cluster.scale(len(cluster.worker_spec) + 2)
+                ended.wait(5)  # while those start
+
+    thread = threading.Thread(target=replace)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
 def test_a_worker_killed_in_each_stage_changes_nothing(store, tmp_path):
     bags, killed = dm.read(store), []
     models = dm.MarkovMIML.paper(search="approximate"), dm.AutoMIML(n_landmarks=50, walk=False)
@@ -58,11 +79,13 @@ def test_a_worker_killed_in_each_stage_changes_nothing(store, tmp_path):
         impatient,
         LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **LOOPBACK) as cluster,
         Client(cluster),
+        replacing_lost_workers(cluster),
     ):
 
         def kill(stage, done, total):
             # A nanny gives up for good on a worker that dies while it is still starting.
-            started = [nanny for nanny in cluster.workers.values() if nanny.process.status == Status.running]
+            nannies = list(cluster.workers.values())
+            started = [nanny for nanny in nannies if nanny.process and nanny.process.status == Status.running]
             pids = [nanny.pid for nanny in started if nanny.pid and psutil.pid_exists(nanny.pid)]
             if stage not in killed and pids:
                 killed.append(stage)
