@@ -54,7 +54,9 @@ def learn_cluster(scorer: Scorer, reference: Rows, others: Rows, cluster: Rows) 
 
     feature_map = scorer.discovered.map.whitened()
     features = feature_map.features(classified.points)
-    weights, _ = fit_latent(features, is_in_cluster.astype(float), signs, classified.scores, penalties(signs.shape[1]))
+    assigned = is_in_cluster.astype(float)
+    costs = penalties(n_labels=signs.shape[1])
+    weights = fit_latent(features, assigned, signs, classified.scores, costs).weights
     return scorer.discovered.beside(feature_map.classifier(weights[:, None]))
 
 

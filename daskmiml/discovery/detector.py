@@ -31,10 +31,12 @@ class Detector(NamedTuple):
 
     def novelty(self, points: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """From 0 to 1: the share of familiar rows that are less strange, or else of trees that vote "new"."""
-        distances, votes = forest.inspect(self.trees, _forest_rows(points, scores, self.score_weight))
+        rows = _forest_rows(points, scores, self.score_weight)
+        inspected = forest.inspect(self.trees, rows)
+        distances = inspected.distances
         familiar = self.familiar_distances
         if familiar is None:
-            return votes
+            return inspected.votes
         ranks = np.searchsorted(familiar, distances)
         # Rows past the last familiar one share a rank, and this keeps them in order.
         beyond = np.maximum(1 - familiar[-1] / np.maximum(distances, LEAST_DISTANCE), 0)

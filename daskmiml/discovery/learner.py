@@ -75,7 +75,8 @@ class Learner:
         self.names.known = all_names
         self.reference = in_fair_order(old_rows.then(new_rows), self.settings.history_size, self._seed())
 
-        scorer, self.reference_estimates = fit_known(self.reference, self.settings.features, self._seed())
+        scorer, estimates = fit_known(self.reference, self.settings.features, self._seed())
+        self.reference_estimates = estimates
         self.scorer = scorer._replace(discovered=self.scorer.discovered)
         self._reclassify_history()
         self._fit_detector()

@@ -32,8 +32,10 @@ def feature_blocks(bags: Bags, pools: Sequence[Pool], bag_bytes: int = 0, budget
         task(pool_block, block(bags.instance_column, rows), offsets_within(bags.offsets, rows), shared_pools)
         for rows in blocks
     ]
-    ranges, partials = merge_by_bag(pieces, blocks, bags.offsets, partial(merge_partials, is_maximum))
-    return FeatureBlocks(ranges, [task(finish_block, part, shared_pools) for part in partials])
+    merge = partial(merge_partials, is_maximum)
+    merged = merge_by_bag(pieces, blocks, bags.offsets, merge)
+    finished = [task(finish_block, partials, shared_pools) for partials in merged.blocks]
+    return FeatureBlocks(merged.ranges, finished)
 
 
 def features_now(bags: Bags, pools: Sequence[Pool]) -> list[np.ndarray]:

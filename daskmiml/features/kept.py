@@ -124,8 +124,15 @@ def _saved(workspace: Workspace, blocks: FeatureBlocks, n_bytes: int) -> list[De
     workspace.scratch.require(n_bytes)
     stage = workspace.scratch.stage("features", uuid.uuid4())  # a later run asks for other bags, so none is resumed
     by_start = {rows.start: features for rows, features in zip(blocks.ranges, blocks.tasks, strict=True)}
+
+    def same_ranges(_unfinished: slice) -> list[slice]:
+        return blocks.ranges  # the stage is new, so all of it is unfinished
+
+    def features_to_save(rows: slice) -> Delayed:
+        return task(tuple, by_start[rows.start])
+
     n_bags = blocks.ranges[-1].stop
-    _, loads = stage.run(n_bags, lambda _: blocks.ranges, lambda rows: task(tuple, by_start[rows.start]), POOLING)
+    _, loads = stage.run(n_bags, same_ranges, features_to_save, POOLING)
     return loads
 
 

@@ -44,7 +44,8 @@ def comparison_sections(results: Mapping[str, Evaluation], label_names: list[str
 
 
 def _methods(results: Mapping[str, Evaluation]) -> Section:
-    figure, panels = new_figure(len(PLOTTED_METRICS), height=MARGIN_INCHES + METHOD_INCHES * len(results))
+    height = MARGIN_INCHES + METHOD_INCHES * len(results)
+    figure, panels = new_figure(len(PLOTTED_METRICS), height=height)
     for axes, metric in zip(panels, PLOTTED_METRICS, strict=True):
         for place, result in enumerate(results.values()):
             axes.plot(result.per_fold[metric], np.full(len(result.folds), place), "o", alpha=0.4, markersize=4)

@@ -222,13 +222,15 @@ def _fold(model: Ranker, workspace: Workspace, labels: Labels, split: Split, exp
     blocks = natural_blocks(scores)
     calibration = constant(fitted.calibration)
     tasks = (task(tally_block, constant(truth.take(rows)), block(scores, rows), calibration) for rows in blocks)
-    tallies, precisions, top_labels = zip(*compute_in_order(tasks, len(blocks), "Scoring"), strict=True)
+    tallied = list(compute_in_order(tasks, len(blocks), "Scoring"))
     seconds = time.perf_counter() - started
 
     worst = []
     if explain:
-        worst = _worst(fitted, test_bags.with_labels(truth), np.concatenate(precisions), np.concatenate(top_labels))
-    return Fold(Tally.total(list(tallies)), worst, seconds)
+        precisions = np.concatenate([part.average_precisions for part in tallied])
+        top_labels = np.concatenate([part.top_labels for part in tallied])
+        worst = _worst(fitted, test_bags.with_labels(truth), precisions, top_labels)
+    return Fold(Tally.total([part.tally for part in tallied]), worst, seconds)
 
 
 def _worst(fitted: Fitted, bags: Bags, precisions: np.ndarray, top_labels: np.ndarray) -> list[Miss]:
