@@ -12,6 +12,7 @@ from daskmiml import hooks
 from daskmiml.components import component
 from daskmiml.data import store
 from daskmiml.data.features import folded
+from daskmiml.data.groups import as_groups
 from daskmiml.data.instances import as_instances, first_unusable
 from daskmiml.data.label_index import in_order_of
 from daskmiml.data.labels import Empty, Labels, as_labels, names_its_labels, unique_names
@@ -42,6 +43,8 @@ class Bags:
     labelled : ndarray of bool
     label_names : list of str
     ids, instance_ids : ndarray
+    groups : ndarray or None
+        Each bag's group, such as its patient, as text. It is empty for a bag that has none.
     feature_names : list of str or None
     carried : dict
         For each carried column, every instance's text.
@@ -69,6 +72,7 @@ class Bags:
     carried_columns: dict[str, Array] = field(default_factory=dict)  # text beside each instance, for explanations
     notes: list[str] = field(default_factory=list)  # what the reader assumed or left out
     schema: dict[str, list[str]] = field(default_factory=dict)  # for each role, the source's columns that had it
+    groups: np.ndarray | None = None
 
     @classmethod
     def from_arrays(
@@ -82,6 +86,7 @@ class Bags:
         instance_ids: Any = None,
         *,
         feature_names: Sequence[str] | None = None,
+        groups: Any = None,
         empty: Empty = None,
     ) -> "Bags":
         """Check and wrap arrays, without copying dense instances.
@@ -102,6 +107,8 @@ class Bags:
             A distinct one for each bag. By default their numbers.
         instance_ids : array-like, optional
         feature_names : list of str, optional
+        groups : array-like, optional
+            Each bag's patient, site or the like. No held-out score is made with a label of the bag's own group.
         empty : {"unlabelled", "negative"}, optional
             What a row of zeros means. It must be given if most rows are zeros and no bag is unlabelled.
 
@@ -122,6 +129,7 @@ class Bags:
             ids,
             Numbers(len(instances)) if instance_ids is None else _checked_instance_ids(instance_ids, len(instances)),
             None if feature_names is None else unique_names(feature_names, instances.shape[1], "feature"),
+            groups=as_groups(groups, n_bags),
         )
         if not bags.sizes.all():
             raise InputError(f"bag {bags.ids[bags.sizes.argmin()]!r} is empty; every bag needs an instance")
@@ -142,7 +150,7 @@ class Bags:
         labels : array-like, optional
             As in `from_arrays`.
         **options
-            The others of `from_arrays`, such as `ids`.
+            The others of `from_arrays`, such as `ids` and `groups`.
 
         Returns
         -------
@@ -223,7 +231,8 @@ class Bags:
         starts = self.offsets[rows]
         offsets = offsets_of(self.offsets[rows + 1] - starts)
         picked = self._with_members(Spans(starts, offsets), offsets)
-        return replace(picked, labels=self.labels.take(rows), id_column=subset(self.id_column, rows))
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(picked, labels=self.labels.take(rows), id_column=subset(self.id_column, rows), groups=groups)
 
     def thinned(self, largest: int) -> "Bags":
         """The same bags, each with at most `largest` of its instances, evenly spaced."""

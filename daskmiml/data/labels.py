@@ -148,6 +148,12 @@ class Labels:
         """How many bags have each label."""
         return np.bincount(self.positive.indices, minlength=self.shape[1])
 
+    def are_classes(self) -> bool:
+        """Whether there are several labels, and every labelled bag is known to have exactly one."""
+        n_labels_of_each = np.diff(self.positive.indptr)[self.labelled]
+        is_known = len(n_labels_of_each) > 0 and self.unknown.nnz == 0
+        return self.shape[1] > 1 and is_known and bool((n_labels_of_each == 1).all())
+
     def frequencies(self) -> np.ndarray:
         """Each label's share of the bags for which it is known."""
         return (self.counts() / np.maximum(self._n_known(), 1)).astype(np.float32)

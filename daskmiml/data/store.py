@@ -36,6 +36,8 @@ class Contents(Protocol):
     def notes(self) -> list[str]: ...
     @property
     def schema(self) -> dict[str, list[str]]: ...
+    @property
+    def groups(self) -> np.ndarray | None: ...
 
 
 def read_contents(path: PathLike) -> dict[str, Any]:
@@ -57,6 +59,8 @@ def put_bags(writer: Writer, bags: Contents, action: str, undone_to: Revision | 
         if not isinstance(column, Numbers):
             writer.add(name, column, "Storing")
     writer.add("offsets", bags.offsets)
+    if bags.groups is not None:
+        writer.add("groups", bags.groups)
     writer.details = {
         "feature_names": bags.feature_names,
         "carried": list(bags.carried_columns),
@@ -85,4 +89,5 @@ def _get_contents(folder: Folder) -> dict[str, Any]:
         "carried_columns": carried,
         "notes": details["notes"],
         "schema": details.get("schema", {}),
+        "groups": arrays["groups"].read() if "groups" in arrays else None,
     }

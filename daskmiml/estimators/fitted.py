@@ -32,7 +32,8 @@ class Fitted(NamedTuple):
         if self.member.has_evidence:
             return self.member.evidence(bags.instance_column)
         count = len(bags.instance_column)
-        alone = replace(bags, offsets=np.arange(count + 1), labels=Labels.none(count), id_column=Numbers(count))
+        offsets = np.arange(count + 1)
+        alone = replace(bags, offsets=offsets, labels=Labels.none(count), id_column=Numbers(count), groups=None)
         return Mapped(self.scores(alone), self.calibration.probabilities)
 
     def _nothing(self) -> np.ndarray:

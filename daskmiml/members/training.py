@@ -11,6 +11,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from daskmiml.data.bags import Bags
+from daskmiml.data.groups import group_numbers
 from daskmiml.data.labels import Labels
 from daskmiml.data.workspace import Workspace
 from daskmiml.members.member import Member
@@ -56,6 +57,8 @@ class Training:
         self.rng = np.random.default_rng(seed)
         self.labelled_rows = np.flatnonzero(labels.labelled)
         self.labelled = workspace.bags.with_labels(labels)[self.labelled_rows]
+        # For each labelled bag, a number that it shares with the others of its group.
+        self.groups = group_numbers(workspace.bags.groups, len(labels))[self.labelled_rows]
 
         n_labelled = len(self.labelled_rows)
         all_folds_rows = np.flatnonzero(workspace.labelled | labels.labelled)  # labelled before any fold was hidden
