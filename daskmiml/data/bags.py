@@ -1,6 +1,6 @@
 """The container that every other part takes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,10 +10,11 @@ import scipy.sparse as sp
 
 from daskmiml import hooks
 from daskmiml.components import component
-from daskmiml.data import store
+from daskmiml.data import documents, store
 from daskmiml.data.features import folded
 from daskmiml.data.groups import as_groups
 from daskmiml.data.instances import as_instances, first_unusable
+from daskmiml.data.label_cells import is_missing
 from daskmiml.data.label_index import in_order_of
 from daskmiml.data.labels import Empty, Labels, as_labels, names_its_labels, unique_names
 from daskmiml.errors import InputError, counted
@@ -23,6 +24,12 @@ from daskmiml.runtime.results import as_result
 from daskmiml.storage.digests import array_digest, digest
 from daskmiml.storage.folders import writing
 from daskmiml.storage.paths import PathLike, is_path
+from daskmiml.text.choosing import as_encoder
+from daskmiml.text.embedding import Embedded, embed_into_memory
+from daskmiml.text.encoder import Encoder
+from daskmiml.text.passages import TEXT_COLUMN
+
+LabelNames = Sequence[str] | Mapping[str, str] | None
 
 
 @component("bags", large_fields=("instance_column", "id_column", "instance_id_column"))
@@ -30,7 +37,7 @@ from daskmiml.storage.paths import PathLike, is_path
 class Bags:
     """A corpus of bags: bag i is `instances[offsets[i]:offsets[i + 1]]`.
 
-    Make one with `Bags.from_arrays`, `Bags.from_list` or `daskmiml.read`. `len(bags)` counts the bags, and
+    Make one with `Bags.from_texts`, `from_arrays`, `from_list` or `daskmiml.read`. `len(bags)` counts the bags, and
     `bags[rows]` picks some by a number, a slice, numbers or a mask.
 
     Attributes
@@ -42,12 +49,17 @@ class Bags:
         `np.asarray` and indexing give 0 and 1, and NaN where unknown.
     labelled : ndarray of bool
     label_names : list of str
+    label_descriptions : dict
+        By label name, for those that have one.
     ids, instance_ids : ndarray
     groups : ndarray or None
         Each bag's group, such as its patient, as text. It is empty for a bag that has none.
     feature_names : list of str or None
     carried : dict
-        For each carried column, every instance's text.
+        For each carried column, every instance's text. Documents carry each passage's `text`, and its `span` of
+        characters as "start:stop".
+    encoder : encoder or None
+        What made the instances from raw documents.
     notes : list of str
         What the reader assumed or left out.
     schema : dict
@@ -73,6 +85,68 @@ class Bags:
     notes: list[str] = field(default_factory=list)  # what the reader assumed or left out
     schema: dict[str, list[str]] = field(default_factory=dict)  # for each role, the source's columns that had it
     groups: np.ndarray | None = None
+    encoder: Encoder | None = None
+    label_descriptions: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def from_texts(
+        cls,
+        texts: Any,
+        labels: Any = None,
+        ids: Any = None,
+        encoder: Any = None,
+        *,
+        skip_empty: bool = False,
+        **options: Any,
+    ) -> "Bags":
+        """Split documents into passages, and embed those.
+
+        Parameters
+        ----------
+        texts : list
+            Each is a string, or a list of its passages, which are then taken as they are. For a callable `encoder`
+            it may be a list of objects of any kind, such as images.
+        labels : array-like, optional
+            As in `from_arrays`.
+        ids : array-like, optional
+            A distinct one for each text. By default their numbers.
+        encoder : str, path or callable, optional
+            A sentence model's name on huggingface.co, or its folder; "words", which needs no download; or a
+            callable from a list of passages to a row of numbers for each. By default a small model of English.
+        skip_empty : bool
+            Leave out the texts that are blank or missing, which are otherwise an error.
+        **options
+            The others of `from_arrays`, such as `label_names` and `groups`.
+
+        Returns
+        -------
+        Bags
+
+        Examples
+        --------
+        >>> bags = Bags.from_texts([["Rates rose.", "Shares fell."], "A late goal."], ["money", None], encoder="words")
+        >>> bags.sizes.tolist(), bags.carried["span"].tolist()
+        ([2, 1], ['0:11', '12:24', '0:12'])
+        """
+        texts = documents.as_list_of_documents(texts)
+        # Bags of a placeholder each, so that the labels and ids are checked before the slow work.
+        checked = cls.from_arrays(np.zeros((len(texts), 1)), np.arange(len(texts) + 1), labels, ids=ids, **options)
+        takes_objects = callable(encoder) or getattr(encoder, "takes_objects", False)
+        found = documents.split_documents(texts, checked.id_column, takes_objects=takes_objects)
+        is_empty = found.sizes == 0
+        if is_empty.all() or (is_empty.any() and not skip_empty):
+            name = documents.describe(int(is_empty.argmax()), checked.id_column)
+            raise InputError("every text is empty" if skip_empty else f"{name} is empty; {documents.SKIP_ADVICE}")
+        chosen = as_encoder(encoder, found.passages[0])
+        return replace(
+            checked[~is_empty] if is_empty.any() else checked,
+            instance_column=embed_into_memory(Embedded(found.passages, chosen)),
+            offsets=offsets_of(found.sizes[~is_empty]),
+            instance_id_column=Numbers(len(found.passages)),
+            carried_columns=found.carried,
+            notes=documents.skipped_note([str(row) for row in np.flatnonzero(is_empty)]),
+            encoder=chosen,
+        )
 
     @classmethod
     def from_arrays(
@@ -81,7 +155,7 @@ class Bags:
         offsets: Any,
         labels: Any = None,
         labelled: Any = None,
-        label_names: Sequence[str] | None = None,
+        label_names: LabelNames = None,
         ids: Any = None,
         instance_ids: Any = None,
         *,
@@ -102,7 +176,8 @@ class Bags:
             whose row is NaN or None is unlabelled.
         labelled : array-like of bool, optional
             False hides a bag's labels.
-        label_names : list of str, optional
+        label_names : list of str or dict, optional
+            A label that no bag has yet may be among them. A dictionary gives each name a description.
         ids : array-like, optional
             A distinct one for each bag. By default their numbers.
         instance_ids : array-like, optional
@@ -125,11 +200,12 @@ class Bags:
         bags = cls(
             instances,
             offsets,
-            as_labels(in_order_of(ids, labels), n_bags, labelled, label_names, empty),
+            as_labels(in_order_of(ids, labels), n_bags, labelled, _names(label_names), empty),
             ids,
             Numbers(len(instances)) if instance_ids is None else _checked_instance_ids(instance_ids, len(instances)),
             None if feature_names is None else unique_names(feature_names, instances.shape[1], "feature"),
             groups=as_groups(groups, n_bags),
+            label_descriptions=_descriptions(label_names),
         )
         if not bags.sizes.all():
             raise InputError(f"bag {bags.ids[bags.sizes.argmin()]!r} is empty; every bag needs an instance")
@@ -216,6 +292,11 @@ class Bags:
         return self.instance_column.shape[1]
 
     @property
+    def has_text(self) -> bool:
+        """Whether the bags are documents that carry their passages."""
+        return self.encoder is not None and TEXT_COLUMN in self.carried_columns
+
+    @property
     def shape(self) -> tuple[int]:
         """With this, scikit-learn indexes bags as an array and doesn't load them into a list."""
         return (len(self),)
@@ -245,6 +326,12 @@ class Bags:
         n_kept = np.repeat(sizes, sizes)
         return self._with_members(starts + places_in_bags(sizes) * n_whole // n_kept, offsets_of(sizes))
 
+    def one_by_one(self) -> "Bags":
+        """Each instance as an unlabelled bag of its own."""
+        count = len(self.instance_column)
+        offsets = np.arange(count + 1)
+        return replace(self, offsets=offsets, labels=Labels.none(count), id_column=Numbers(count), groups=None)
+
     def _with_members(self, members: np.ndarray | Spans, offsets: np.ndarray) -> "Bags":
         return replace(
             self,
@@ -268,11 +355,13 @@ class Bags:
         return f"{bags}, {instances}, {features} and {counted(len(self.label_names), 'label')}"
 
     def digest(self) -> str:
-        """Changes whenever the instances, their bags, the features' names or the labels do."""
-        return digest(array_digest(self.instance_column), self.feature_names, self.offsets, self.labels.digest())
+        """Changes whenever the instances, their bags and groups, the labels or any of their names do."""
+        labels = (self.labels.digest(), self.label_names, self.label_descriptions)
+        groups = None if self.groups is None else self.groups.tolist()
+        return digest(array_digest(self.instance_column), self.feature_names, self.offsets, groups, *labels)
 
     def with_labels(
-        self, labels: Any, labelled: Any = None, label_names: Sequence[str] | None = None, *, empty: Empty = None
+        self, labels: Any, labelled: Any = None, label_names: LabelNames = None, *, empty: Empty = None
     ) -> "Bags":
         """Give the same instances other labels.
 
@@ -282,8 +371,8 @@ class Bags:
             In any form of `from_arrays`; or a label file, or a data frame with a column called bag_id or id.
         labelled : array-like of bool, optional
             False hides a bag's labels.
-        label_names : list of str, optional
-            By default a bare matrix of the same width keeps the present ones.
+        label_names : list of str or dict, optional
+            As in `from_arrays`. By default a bare matrix of the same width keeps the present ones.
         empty : {"unlabelled", "negative"}, optional
             What a row of zeros means.
 
@@ -299,7 +388,11 @@ class Bags:
         if label_names is None and same_width and not names_its_labels(labels):
             label_names = self.label_names
         labels = in_order_of(self.id_column, labels)
-        return replace(self, labels=as_labels(labels, len(self), labelled, label_names, empty))
+        return replace(
+            self,
+            labels=as_labels(labels, len(self), labelled, _names(label_names), empty),
+            label_descriptions=self.label_descriptions | _descriptions(label_names),
+        )
 
     def to_zarr(self, path: PathLike, *, overwrite: bool = False) -> "Bags":
         """Write a store, all or nothing.
@@ -340,6 +433,16 @@ def as_bags(x: Any) -> Bags:
     names = list(x.columns) if hasattr(x, "columns") else None
     instances = as_instances(x)
     return Bags.from_arrays(instances, np.arange(len(instances) + 1), feature_names=names)
+
+
+def _names(label_names: LabelNames) -> list[str] | None:
+    return None if label_names is None else list(label_names)
+
+
+def _descriptions(label_names: LabelNames) -> dict[str, str]:
+    if not isinstance(label_names, Mapping):
+        return {}
+    return {str(name): str(text) for name, text in label_names.items() if not is_missing(text)}
 
 
 def _has_id_column(labels: Any) -> bool:

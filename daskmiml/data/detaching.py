@@ -24,6 +24,7 @@ from daskmiml.runtime.arrays import (
 from daskmiml.runtime.machine import available_memory
 from daskmiml.runtime.tasks import constant, task
 from daskmiml.storage.arrays import StoredArray
+from daskmiml.text.passages import TEXT_COLUMN
 
 COPIED_SHARE = 0.25  # of the free memory, which leaves the fit the rest
 
@@ -44,12 +45,20 @@ def have_the_same_instances(first: Bags, second: Bags) -> bool:
     """For bags that are detached. False too where only reading them whole could tell."""
     if not np.array_equal(first.offsets, second.offsets):
         return False
-    match first.instance_column, second.instance_column:
+    if first.has_text != second.has_text or first.encoder != second.encoder:
+        return False
+    if first.has_text and not _are_the_same(first.carried_columns[TEXT_COLUMN], second.carried_columns[TEXT_COLUMN]):
+        return False
+    return _are_the_same(first.instance_column, second.instance_column)
+
+
+def _are_the_same(first: Array, second: Array) -> bool:
+    match first, second:
         case np.ndarray() as one, np.ndarray() as other:
             return one.dtype == other.dtype and np.array_equal(one, other)
         case StoredArray() as one, StoredArray() as other:
             return one.location == other.location and one.describe() == other.describe()
-    return first.instance_column is second.instance_column
+    return first is second
 
 
 class Watched(LazyArray):

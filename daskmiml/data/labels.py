@@ -219,7 +219,7 @@ def as_labels(
         if labelled.shape != (n_bags,) or not np.isin(labelled, (0, 1)).all():
             raise InputError(f"labelled must be {n_bags} booleans, one for each bag, got shape {labelled.shape}")
     if y is None:
-        return Labels.none(n_bags)
+        return Labels.none(n_bags) if names is None else Labels.from_names([None] * n_bags, names)
 
     if isinstance(y, Labels):
         labels = y if names is None else replace(y, names=unique_names(names, y.shape[1]))
@@ -269,6 +269,8 @@ def _holds_names(y: Any) -> bool:
     is_object_vector = getattr(y, "ndim", 0) == 1 and y.dtype.kind in "OUT"  # of objects, or of either kind of text
     if not isinstance(y, list | tuple) and not is_object_vector:
         return False
+    if all(row is None for row in y):
+        return True
     for row in y:
         if is_missing(row):
             continue

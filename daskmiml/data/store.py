@@ -11,6 +11,8 @@ from daskmiml.runtime.arrays import Array, Numbers
 from daskmiml.storage.folders import Folder, read_folder
 from daskmiml.storage.paths import PathLike
 from daskmiml.storage.writer import Writer
+from daskmiml.text.choosing import from_record, to_record
+from daskmiml.text.encoder import Encoder
 
 KIND = "store"
 
@@ -38,6 +40,10 @@ class Contents(Protocol):
     def schema(self) -> dict[str, list[str]]: ...
     @property
     def groups(self) -> np.ndarray | None: ...
+    @property
+    def encoder(self) -> Encoder | None: ...
+    @property
+    def label_descriptions(self) -> dict[str, str]: ...
 
 
 def read_contents(path: PathLike) -> dict[str, Any]:
@@ -66,6 +72,8 @@ def put_bags(writer: Writer, bags: Contents, action: str, undone_to: Revision | 
         "carried": list(bags.carried_columns),
         "notes": bags.notes,
         "schema": bags.schema,
+        "encoder": to_record(bags.encoder),
+        "label_descriptions": bags.label_descriptions,
     }
     put_labels(writer, bags.labels, action, undone_to)
 
@@ -90,4 +98,6 @@ def _get_contents(folder: Folder) -> dict[str, Any]:
         "notes": details["notes"],
         "schema": details.get("schema", {}),
         "groups": arrays["groups"].read() if "groups" in arrays else None,
+        "encoder": from_record(details.get("encoder")),
+        "label_descriptions": details.get("label_descriptions", {}),
     }

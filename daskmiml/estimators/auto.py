@@ -1,17 +1,24 @@
 """AutoMIML: every candidate member, a blend and a calibration."""
 
+import warnings
 from typing import Any
 
+import numpy as np
+
 from daskmiml.components import component
+from daskmiml.data.bags import Bags
 from daskmiml.data.labels import Labels
 from daskmiml.data.workspace import Workspace
 from daskmiml.errors import InputError, check_count
 from daskmiml.estimators.fitted import Fitted
 from daskmiml.estimators.ranker import Ranker
 from daskmiml.members.ensemble import fit_ensemble
+from daskmiml.members.names import Names, can_use_names, label_frequencies, names_alone
 from daskmiml.members.training import Training, Trial, all_candidates
 from daskmiml.runtime.resources import require_memory
 from daskmiml.scoring.calibration import calibrate
+
+UNCALIBRATED = "no bag has a label yet, so the ranking rests on the labels' names and is uncalibrated"
 
 
 @component("automiml")
@@ -19,7 +26,8 @@ class AutoMIML(Ranker):
     """The most accurate ranker. It needs no tuning, and its cost is linear in the corpus.
 
     It embeds the bags in several ways, fits kernel ridge regression on each embedding, learns which instances
-    carry each label, and blends these with the Markov walk by their errors on held-out bags.
+    carry each label, and blends these with the Markov walk by their errors on held-out bags. On documents it
+    also learns from their words and from the labels' names, which rank a label even if no bag has it.
 
     Parameters
     ----------
@@ -35,6 +43,8 @@ class AutoMIML(Ranker):
     label_names_ : list of str
     members_ : dict
         What it chose: each member's name and weight, the heaviest first.
+    encoder_ : encoder or None
+        What embedded the documents that it was fitted on, and embeds those that it is given.
 
     Examples
     --------
@@ -51,7 +61,12 @@ class AutoMIML(Ranker):
         self.random_state = random_state
 
     def _summary(self) -> str:
-        return " + ".join(f"{weight:.0%} {name}" for name, weight in self.members_.items())
+        blend = " + ".join(f"{weight:.0%} {name}" for name, weight in self.members_.items())
+        return f"{blend}: {UNCALIBRATED}" if isinstance(self._member, Names) else blend
+
+    def _check_learnable(self, bags: Bags, labels: Labels) -> None:
+        if not can_use_names(bags, labels):
+            super()._check_learnable(bags, labels)
 
     def _check_parameters(self) -> None:
         check_count("n_landmarks", self.n_landmarks)
@@ -59,6 +74,13 @@ class AutoMIML(Ranker):
             raise InputError(f"walk must be 'auto', True or False, got {self.walk!r}")
 
     def _learn(self, workspace: Workspace, labels: Labels, seed: int) -> Fitted:
+        frequencies = label_frequencies(workspace.bags, labels)
+        if labels.positive.nnz == 0:
+            warnings.warn(UNCALIBRATED, stacklevel=4)
+            self.members_ = {"label names": 1.0}
+            nothing = np.empty((0, len(frequencies)))
+            return Fitted(names_alone(workspace, labels, self.n_landmarks), calibrate(nothing, nothing, frequencies))
+
         training = Training(workspace, labels, self.get_params(), seed)
         candidates = all_candidates()
         require_memory(max(candidate.memory_needed(training) for candidate in candidates), "AutoMIML on this corpus")
@@ -67,4 +89,4 @@ class AutoMIML(Ranker):
             trials += candidate.fit(training, trials)
         blended = fit_ensemble(training, trials)
         self.members_ = blended.weights
-        return Fitted(blended.ensemble, calibrate(training.truth, blended.held_out, labels.frequencies()))
+        return Fitted(blended.ensemble, calibrate(training.truth, blended.held_out, frequencies))

@@ -1,14 +1,12 @@
 """A fitted ranker as the workflows use it: its scores come a block at a time, so they may exceed memory."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from daskmiml.data.bags import Bags
-from daskmiml.data.labels import Labels
 from daskmiml.members.member import Member, scores_of
-from daskmiml.runtime.arrays import Array, Mapped, Numbers
+from daskmiml.runtime.arrays import Array, Mapped
 from daskmiml.scoring.calibration import Calibration
 from daskmiml.scoring.ordering import fall_back
 
@@ -30,11 +28,8 @@ class Fitted(NamedTuple):
         if len(bags) == 0:
             return self._nothing()
         if self.member.has_evidence:
-            return self.member.evidence(bags.instance_column)
-        count = len(bags.instance_column)
-        offsets = np.arange(count + 1)
-        alone = replace(bags, offsets=offsets, labels=Labels.none(count), id_column=Numbers(count), groups=None)
-        return Mapped(self.scores(alone), self.calibration.probabilities)
+            return self.member.evidence(bags)
+        return Mapped(self.scores(bags.one_by_one()), self.calibration.probabilities)
 
     def _nothing(self) -> np.ndarray:
         return np.empty((0, len(self.calibration.frequencies)), np.float32)

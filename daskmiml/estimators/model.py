@@ -11,6 +11,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from daskmiml.data.bags import Bags, as_bags
+from daskmiml.data.documents import holds_texts
 from daskmiml.data.features import match_features
 from daskmiml.data.labels import Empty, Labels, names_its_labels
 from daskmiml.errors import InputError
@@ -19,6 +20,8 @@ from daskmiml.storage.folders import writing
 from daskmiml.storage.paths import PathLike, sizes_under
 from daskmiml.storage.records import RECORD
 from daskmiml.storage.trees import put_tree
+from daskmiml.text.choosing import check_same_encoder
+from daskmiml.text.encoder import Encoder
 
 KIND = "model"
 
@@ -27,7 +30,7 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
     """A scikit-learn classifier of bags.
 
     Wherever bags are asked for, a list of 2-D arrays or a 3-D array will do, and so will a 2-D array, whose
-    rows are bags of one.
+    rows are bags of one. So will a list of texts, unless the model was fitted on other vectors than an encoder's.
     """
 
     _stored: ClassVar[tuple[str, ...]]  # the private attributes that are saved, beside the public fitted ones
@@ -35,6 +38,7 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
     label_names_: list[str]
     n_features_in_: int
     feature_names_: list[str] | None
+    encoder_: Encoder | None = None
 
     @abstractmethod
     def decision_function(self, X: Any) -> np.ndarray: ...
@@ -56,7 +60,7 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
             From 0 to 1.
         """
         check_is_fitted(self)
-        bags = labelled_bags(X, y, "negative", self.feature_names_)
+        bags = labelled_bags(X, y, "negative", self)
         truth = bags.labels
         scores = self.decision_function(bags)
         is_numbered = truth.names == [str(column) for column in range(len(truth.names))]
@@ -121,31 +125,50 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
 
     def _as_fitted(self, X: Any, y: Any = None) -> Bags:
         check_is_fitted(self)
-        bags = input_bags(X, y, self.feature_names_)
+        bags = input_bags(X, y, self)
+        check_same_encoder(self.encoder_, bags.encoder, "the model")
         instances = match_features(bags.instance_column, bags.feature_names, self.n_features_in_, self.feature_names_)
         if instances is bags.instance_column:
             return bags
         return replace(bags, instance_column=instances, feature_names=self.feature_names_)
 
 
-def input_bags(X: Any, y: Any = None, known_features: list[str] | None = None) -> Bags:
-    """A data frame is read as a table, so that its ids and text never become features. No label is guessed."""
-    if not hasattr(X, "columns"):
+def input_bags(X: Any, y: Any = None, fitted: Model | None = None) -> Bags:
+    """`fitted` is the model that they are for, if it has been fitted already."""
+    if isinstance(X, Bags):
+        return X
+    encoder = None if fitted is None else fitted.encoder_
+    if hasattr(X, "columns"):
+        return _of_frame(X, y, None if fitted is None else fitted.feature_names_, encoder)
+    if encoder is not None and (isinstance(X, str) or encoder.takes_objects):
+        return Bags.from_texts(X, encoder=encoder)
+    if not holds_texts(X):
         return as_bags(X)
+    if fitted is not None and encoder is None:
+        raise InputError("the model was fitted on vectors that no encoder of daskmiml's made, so it can't take text")
+    return Bags.from_texts(X, encoder=encoder)
+
+
+def labelled_bags(X: Any, y: Any, empty: Empty, fitted: Model | None = None) -> Bags:
+    """The arguments of `fit` as one object."""
+    bags = input_bags(X, y, fitted)
+    return bags if y is None and empty is None else bags.with_labels(bags.labels if y is None else y, empty=empty)
+
+
+def _of_frame(X: Any, y: Any, known_features: list[str] | None, encoder: Encoder | None) -> Bags:
+    """A data frame is read as a table, so that its ids never become features. No label is guessed."""
     from daskmiml.formats.options import ReadOptions, Request
     from daskmiml.formats.reading import read_aloud
 
-    options = ReadOptions(label_columns=[], ignore_columns=_shared_columns(X, y))
-    # Once a model is fitted, a name such as "time" no longer decides what is a feature.
-    labels_apart = y is not None and known_features is None
-    request = Request(options, known_features=known_features or (), labels_apart=labels_apart, bags_are="rows")
+    request = Request(
+        ReadOptions(label_columns=[], ignore_columns=_shared_columns(X, y)),
+        known_features=known_features or (),
+        known_encoder=encoder,
+        # Once a model is fitted, a name such as "time" no longer decides what is a feature.
+        labels_apart=y is not None and known_features is None,
+        bags_are="rows",
+    )
     return read_aloud(X, request)
-
-
-def labelled_bags(X: Any, y: Any, empty: Empty, known_features: list[str] | None = None) -> Bags:
-    """The arguments of `fit` as one object."""
-    bags = input_bags(X, y, known_features)
-    return bags if y is None and empty is None else bags.with_labels(bags.labels if y is None else y, empty=empty)
 
 
 def _shared_columns(X: Any, y: Any) -> list[str]:

@@ -164,7 +164,7 @@ class MuPND(Model):
 
         Parameters
         ----------
-        X : Bags, a list of 2-D arrays, a 3-D array, a 2-D array or a data frame
+        X : Bags, a list of texts, a list of 2-D arrays, a 3-D array, a 2-D array or a data frame
             The rows of a 2-D array are bags of one instance.
         y : array-like, optional
             The labels, in any form that `Bags.from_arrays` takes. By default the bags' own.
@@ -183,6 +183,7 @@ class MuPND(Model):
             raise InputError("MuPND needs at least two labelled rows, got one")
         self._learner = Learner.start(bags, settings)
         self.feature_names_ = bags.feature_names
+        self.encoder_ = bags.encoder
         self.n_features_in_ = bags.n_features
         return self
 

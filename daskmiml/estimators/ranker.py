@@ -1,6 +1,7 @@
 """What every ranker offers, given a way to fit a member and its calibration."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,6 +21,7 @@ from daskmiml.runtime.results import as_result
 from daskmiml.scoring.calibration import Calibration
 from daskmiml.scoring.ordering import weigh_instances
 from daskmiml.storage.handover import handed_over, in_memory
+from daskmiml.text.passages import TEXT_COLUMN
 
 
 class Explanation(NamedTuple):
@@ -31,6 +33,8 @@ class Explanation(NamedTuple):
     instances: list[tuple[Any, float]]  # the bag's key instances, with their `instance_scores`
     bags: list[tuple[str, float]]  # labelled bags, with what each adds to the score
     carried: dict[str, list[str]]  # for each carried column, its text for the key instances
+    passage: str | None = None  # of a document: the key one
+    words: Sequence[tuple[str, float]] = ()  # of a document: those that add most to the label's log odds
 
 
 class Ranker(Model):
@@ -52,7 +56,7 @@ class Ranker(Model):
 
         Parameters
         ----------
-        X : Bags, a list of 2-D arrays, a 3-D array, a 2-D array or a data frame
+        X : Bags, a list of texts, a list of 2-D arrays, a 3-D array, a 2-D array or a data frame
             The rows of a 2-D array are bags of one instance.
         y : array-like, optional
             The labels, in any form that `Bags.from_arrays` takes. By default the bags' own.
@@ -65,7 +69,7 @@ class Ranker(Model):
         """
         bags = labelled_bags(X, y, empty)
         self._check_parameters()
-        check_learnable(bags.labels)  # before the instances are copied
+        self._check_learnable(bags, bags.labels)  # before the instances are copied
         bags = detached(bags)
         workspace = Workspace.for_a_fit(bags, self._workspace)
         self._workspace = None
@@ -149,20 +153,22 @@ class Ranker(Model):
 
         Parameters
         ----------
-        bag : Bags or 2-D array
-            One bag, such as `bags[0]`, or its instances.
+        bag : Bags, str or 2-D array
+            One bag, such as `bags[0]`, or its text, or its instances.
         label : str or int
             A label's name or column.
         top : int
-            How many instances, and how many bags.
+            How many instances, bags and words.
 
         Returns
         -------
         Explanation
             The `label`, its `score` and `probability`; the `instances` and `bags` as (id, value) pairs, the
-            highest first; and the key instances' `carried` text.
+            highest first; and the key instances' `carried` text. For a document, also its key `passage` and the
+            `words` that counted most, each with what it adds to the log odds.
         """
         check_count("top", top)
+        bag = [bag] if isinstance(bag, str) else bag
         bag = self._as_fitted(bag if isinstance(bag, Bags) or np.ndim(bag) != 2 else Bags.from_list([bag]))
         if len(bag) != 1:
             raise InputError(f"explain takes one bag, such as bags[0], got {len(bag)}")
@@ -171,15 +177,16 @@ class Ranker(Model):
         evidence = np.asarray(fitted(self).evidence(bag))
         instance_scores = weigh_instances(evidence, scores, self._calibration)[:, column]
         keys = np.argsort(-instance_scores, kind="stable")[:top]
-        contributions = self._member.contributions(bag, column)
-        largest = sorted(contributions, key=lambda bag_id: -contributions[bag_id])[:top]
+        carried = {name: texts[keys].tolist() for name, texts in bag.carried_columns.items()}
         return Explanation(
             label=self.label_names_[column],
             score=float(scores[0, column]),
             probability=float(self._calibration.probabilities(scores)[0, column]),
             instances=list(zip(bag.instance_id_column[keys].tolist(), instance_scores[keys].tolist(), strict=True)),
-            bags=[(bag_id, contributions[bag_id]) for bag_id in largest if contributions[bag_id] > 0],
-            carried={name: texts[keys].tolist() for name, texts in bag.carried_columns.items()},
+            bags=_largest(self._member.contributions(bag, column), top),
+            carried=carried,
+            passage=carried[TEXT_COLUMN][0] if bag.has_text else None,
+            words=_largest(self._member.key_words(bag, column), top),
         )
 
     def summary(self) -> str:
@@ -218,6 +225,9 @@ class Ranker(Model):
     def _summary(self) -> str:
         return "nothing: the method has fixed settings"
 
+    def _check_learnable(self, bags: Bags, labels: Labels) -> None:
+        check_learnable(labels)
+
     def _check_size(self, bags: Bags, labelled: np.ndarray) -> None:
         """Raise if the method can't take so much."""
 
@@ -228,13 +238,19 @@ class Ranker(Model):
     def _learn(self, workspace: Workspace, labels: Labels, seed: int) -> Fitted: ...
 
 
+def _largest(amounts: dict[str, float], top: int) -> list[tuple[str, float]]:
+    """Of those above zero."""
+    descending = sorted(amounts, key=lambda name: -amounts[name])
+    return [(name, amounts[name]) for name in descending[:top] if amounts[name] > 0]
+
+
 # What the workflows need of a ranker. These aren't methods, so that `help` on a model shows only what users call.
 
 
 def fit_in(model: Ranker, workspace: Workspace, labels: Labels) -> Fitted:
     """`fit`, in a job's workspace. The model may use its arrays and files, so it lasts only as long as the job."""
     model._check_parameters()
-    check_learnable(labels)
+    model._check_learnable(workspace.bags, labels)
     if model.__sklearn_is_fitted__():
         del model.n_features_in_  # a refit that fails mustn't leave half of each model
     learned = model._learn(workspace, labels, model._seed())
@@ -244,6 +260,7 @@ def fit_in(model: Ranker, workspace: Workspace, labels: Labels) -> Fitted:
     model._scores = None
     model.label_names_ = labels.names
     model.feature_names_ = workspace.bags.feature_names
+    model.encoder_ = workspace.bags.encoder
     model.n_features_in_ = workspace.bags.n_features
     return learned
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 from daskmiml.data.features import folded
 from daskmiml.data.labels import Empty
 from daskmiml.errors import InputError, check_choice, some
+from daskmiml.text.encoder import Encoder
 
 LONGEST_LINE = 16_000_000  # characters
 MOST_FEATURES = MOST_LABELS = 100_000
@@ -79,6 +80,7 @@ class Request:
     options: ReadOptions
     other_columns: Sequence[str] = ()  # of the label file while the data is read, and the other way round
     known_features: Sequence[str] = ()  # of the model or store that the data is for
+    known_encoder: Encoder | None = None  # likewise
     optional: Collection[str] = ()  # options that another source of the same command may be the one to use
     labels_apart: bool = False  # the labels come as `y`, so that a name such as "class" doesn't make one
     bags_are: Literal["rows", "files"] | None = None  # where the kind of source says so

@@ -15,6 +15,7 @@ from daskmiml.features.pools import Pool, RadiusPool
 from daskmiml.kernels.ranks import above_zero
 from daskmiml.kernels.scaling import lengths
 from daskmiml.members.member import Member, MoveArrays
+from daskmiml.members.names import label_frequencies
 from daskmiml.members.training import Training, Trial
 from daskmiml.runtime.arrays import Array, Mapped
 from daskmiml.scoring.blending import blend
@@ -22,6 +23,7 @@ from daskmiml.scoring.blending import blend
 MOST_MEMBERS = 7  # each costs scoring time, and more have not lowered the error
 RADIUS = Recipe("standard", sharpness=1.0, pools=(RadiusPool,))
 OUTLIER_FACTOR = 5  # times the farthest labelled instance, so that only broken data lies beyond
+LEAST_READER_WEIGHT = 0.02  # too little to change the order of the other labels
 
 
 @component("weighted-member")
@@ -54,10 +56,15 @@ class Ensemble(Member):
         weights = _Weights([each.weight for each in self._scoring()], self.frequencies)
         return Mapped((is_outlier, *scores), weights.blended)
 
-    def evidence(self, instances: Array) -> Array:
+    def evidence(self, bags: Bags) -> Array:
         """From the heaviest member that has any."""
         able = [each for each in self.members if each.member.has_evidence]
-        return max(able, key=lambda each: each.weight).member.evidence(instances)
+        return max(able, key=lambda each: each.weight).member.evidence(bags)
+
+    def key_words(self, bag: Bags, label: int) -> dict[str, float]:
+        """From the heaviest member that has any."""
+        heaviest_first = sorted(self.members, key=lambda each: -each.weight)
+        return next(filter(None, (each.member.key_words(bag, label) for each in heaviest_first)), {})
 
     def contributions(self, bag: Bags, label: int) -> dict[str, float]:
         """The members that can trace their scores speak for the others too."""
@@ -97,16 +104,27 @@ class Blended(NamedTuple):
 def fit_ensemble(training: Training, trials: list[Trial]) -> Blended:
     held_out = [trial.held_out for trial in trials]
     weights = blend(training.truth, held_out, [trial.price for trial in trials], MOST_MEMBERS)
+    weights = _with_a_reader(training, trials, weights)
     kept = np.flatnonzero(weights).tolist()
     kept += _stand_in(training, trials, kept, lambda kind: kind.has_evidence)
     kept += _stand_in(training, trials, kept, lambda kind: kind.has_contributions)
     members = [WeightedMember(trials[place].build(), float(weights[place])) for place in kept]
 
-    frequencies = training.labels.frequencies()
+    frequencies = label_frequencies(training.workspace.bags, training.labels)
     (radius,) = training.workspace.remembered(pools_of, (RADIUS,), 1)
     ensemble = Ensemble(members, radius, _largest_radius(radius, training.sample.bags), frequencies)
     named = {trials[place].name: float(weights[place]) for place in np.argsort(-weights) if weights[place]}
     return Blended(ensemble, named, above_zero(np.tensordot(weights, held_out, 1), frequencies))
+
+
+def _with_a_reader(training: Training, trials: list[Trial], weights: np.ndarray) -> np.ndarray:
+    """On text, the best member that reads it keeps a little weight: no other can rank a label that no bag has."""
+    readers = [place for place, trial in enumerate(trials) if trial.kind.reads_text]
+    if not readers or weights[readers].any():
+        return weights
+    weights = (1 - LEAST_READER_WEIGHT) * weights
+    weights[min(readers, key=lambda place: training.squared_error(trials[place]))] = LEAST_READER_WEIGHT
+    return weights
 
 
 def _stand_in(

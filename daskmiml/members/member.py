@@ -15,21 +15,26 @@ MoveArrays = Callable[[list[Array]], list[Array]]
 
 
 class Member(ABC):
-    """Fitted. It must have `score`, and may have `evidence` and `contributions`."""
+    """Fitted. It must have `score`, and may have `evidence`, `contributions` and `key_words`."""
 
     has_evidence: ClassVar[bool] = False
     has_contributions: ClassVar[bool] = False
+    reads_text: ClassVar[bool] = False  # such a member also scores the labels that no bag has, by their names
 
     @abstractmethod
     def score(self, features: BagFeatures) -> Array:
         """(n_bags, n_labels), on about the scale of the labels' 0 and 1."""
 
-    def evidence(self, instances: Array) -> Array:
+    def evidence(self, bags: Bags) -> Array:
         """(n_instances, n_labels): each instance's non-negative evidence for each label, regardless of its bag."""
         raise NotImplementedError
 
     def contributions(self, bag: Bags, label: int) -> dict[str, float]:
         """What labelled bags, by their ids, add to one bag's score."""
+        return {}
+
+    def key_words(self, bag: Bags, label: int) -> dict[str, float]:
+        """What the words of one document add to its score."""
         return {}
 
     def pools(self) -> list[Pool]:

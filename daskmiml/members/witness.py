@@ -75,8 +75,8 @@ class Witness(Member):
     def score(self, features: BagFeatures) -> Array:
         return features.mapped(self.pool, Witness._bag_scores, self, len(self.shifts))
 
-    def evidence(self, instances: Array) -> Array:
-        return Mapped(instances, self._instance_evidence)
+    def evidence(self, bags: Bags) -> Array:
+        return Mapped(bags.instance_column, self._instance_evidence)
 
     def _bag_scores(self, best: np.ndarray) -> np.ndarray:
         return self.slope * (best + self.intercepts) + self.shifts

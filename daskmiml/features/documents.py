@@ -1,0 +1,70 @@
+"""What the members for text know of a corpus before they see a label."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from daskmiml.components import component
+from daskmiml.data.workspace import Workspace
+from daskmiml.features.kept import Recipe, pools_of
+from daskmiml.features.pools import MaxPool, Pool
+from daskmiml.features.words import DocumentFrequencies, terms_now
+from daskmiml.kernels.scaling import shortened
+
+SAMPLE_DOCUMENTS = 4000  # enough to tell common terms from rare ones, and to hold some of most topics
+SAMPLE_PASSAGES = 60_000  # about 50 MB of terms
+PASSAGES_OF_A_DOCUMENT = 1000  # so that a few books don't fill the sample
+
+
+@component("direction-pool")
+class DirectionPool(Pool):
+    """The direction of the mean instance, on a map whose scaling centres them."""
+
+    kind = "direction"
+    uses_affinities = False
+
+    @property
+    def n_sums(self) -> int:
+        return len(self.map.landmarks.middle)
+
+    def of_instances(self, scaled: np.ndarray, affinities: np.ndarray) -> np.ndarray:
+        return scaled
+
+    def finish(self, partial: np.ndarray) -> np.ndarray:
+        return shortened(partial)
+
+
+# What a document is about as a whole, and how near its best passage comes to each landmark passage.
+MEANING = Recipe("standard-cosine", sharpness=3.0, pools=(DirectionPool, MaxPool))
+
+
+class CorpusSample(NamedTuple):
+    rows: np.ndarray  # of the workspace's bags, ascending
+    counts: sp.csr_array
+    frequencies: DocumentFrequencies
+
+
+def meaning_pools(workspace: Workspace, n_landmarks: int) -> list[Pool]:
+    return workspace.remembered(pools_of, (MEANING,), n_landmarks)
+
+
+def corpus_sample(workspace: Workspace) -> CorpusSample:
+    """A stage for `Workspace.remembered`. Like the sample of instances, it doesn't depend on a model's seed."""
+    bags = workspace.bags
+    order = np.random.default_rng(0).choice(len(bags), min(len(bags), SAMPLE_DOCUMENTS), replace=False)
+    sizes = np.minimum(bags.sizes[order], PASSAGES_OF_A_DOCUMENT)
+    rows = np.sort(order[np.cumsum(sizes) <= SAMPLE_PASSAGES])
+    counts = terms_now(bags[rows].thinned(PASSAGES_OF_A_DOCUMENT))
+    return CorpusSample(rows, counts, DocumentFrequencies.of(counts))
+
+
+def terms_of(workspace: Workspace, rows: np.ndarray) -> sp.csr_array:
+    """The counts of some of the workspace's bags. Those that its sample has whole aren't counted again."""
+    sample = workspace.remembered(corpus_sample)
+    is_sampled = np.isin(rows, sample.rows) & (workspace.bags.sizes[rows] <= PASSAGES_OF_A_DOCUMENT)
+    sampled = sample.counts[np.searchsorted(sample.rows, rows[is_sampled])]
+    if is_sampled.all():
+        return sampled
+    both = sp.vstack([sampled, terms_now(workspace.bags[rows[~is_sampled]])], format="csr")
+    return both[np.argsort(np.argsort(~is_sampled, kind="stable"))]

@@ -1,0 +1,1 @@
+"""From raw documents to passages, terms and vectors."""
