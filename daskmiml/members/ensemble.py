@@ -23,6 +23,8 @@ from daskmiml.scoring.blending import blend
 MOST_MEMBERS = 7  # each costs scoring time, and more have not lowered the error
 RADIUS = Recipe("standard", sharpness=1.0, pools=(RadiusPool,))
 OUTLIER_FACTOR = 5  # times the farthest labelled instance, so that only broken data lies beyond
+# With fewer held-out documents, what the members for vectors seem to add to those for text is mostly luck.
+FEWEST_BAGS_BESIDE_TEXT = 500
 LEAST_READER_WEIGHT = 0.02  # too little to change the order of the other labels
 
 
@@ -103,8 +105,7 @@ class Blended(NamedTuple):
 
 def fit_ensemble(training: Training, trials: list[Trial]) -> Blended:
     held_out = [trial.held_out for trial in trials]
-    weights = blend(training.truth, held_out, [trial.price for trial in trials], MOST_MEMBERS)
-    weights = _with_a_reader(training, trials, weights)
+    weights = _weights(training, trials)
     kept = np.flatnonzero(weights).tolist()
     kept += _stand_in(training, trials, kept, lambda kind: kind.has_evidence)
     kept += _stand_in(training, trials, kept, lambda kind: kind.has_contributions)
@@ -117,13 +118,17 @@ def fit_ensemble(training: Training, trials: list[Trial]) -> Blended:
     return Blended(ensemble, named, above_zero(np.tensordot(weights, held_out, 1), frequencies))
 
 
-def _with_a_reader(training: Training, trials: list[Trial], weights: np.ndarray) -> np.ndarray:
-    """On text, the best member that reads it keeps a little weight: no other can rank a label that no bag has."""
+def _weights(training: Training, trials: list[Trial]) -> np.ndarray:
+    """On text, a member that reads it always has a say: no other can rank a label that no bag has."""
     readers = [place for place, trial in enumerate(trials) if trial.kind.reads_text]
-    if not readers or weights[readers].any():
-        return weights
-    weights = (1 - LEAST_READER_WEIGHT) * weights
-    weights[min(readers, key=lambda place: training.squared_error(trials[place]))] = LEAST_READER_WEIGHT
+    has_few_labels = len(training.truth) < FEWEST_BAGS_BESIDE_TEXT
+    eligible = readers if readers and has_few_labels else list(range(len(trials)))
+    held_out = [trials[place].held_out for place in eligible]
+    weights = np.zeros(len(trials))
+    weights[eligible] = blend(training.truth, held_out, [trials[place].price for place in eligible], MOST_MEMBERS)
+    if readers and not weights[readers].any():
+        weights *= 1 - LEAST_READER_WEIGHT
+        weights[min(readers, key=lambda place: training.squared_error(trials[place]))] = LEAST_READER_WEIGHT
     return weights
 
 
