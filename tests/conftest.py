@@ -25,6 +25,27 @@ def topical_bags(n_bags=120, n_features=6, n_labels=3, hidden=0.4, seed=0, large
     return dm.Bags.from_arrays(instances, offsets, shown), truth
 
 
+TOPICS = {
+    "sport": "goal match striker referee league penalty stadium coach",
+    "money": "bank shares loan investors market profit bonds dividend",
+    "weather": "rain storm snow forecast wind floods frost thunder",
+}
+FILLER = "the of and people said today after about town report later some week many there which new old"
+
+
+def topical_texts(n_texts=90, seed=0, topics=TOPICS):
+    """Documents of three sentences, of which one or two are on a topic. Returns them and their topics."""
+    rng = np.random.default_rng(seed)
+
+    def sentence(keywords=""):
+        words = [*rng.choice(FILLER.split(), 14), *rng.choice((keywords or FILLER).split(), 3)]
+        return " ".join(rng.permutation(words)).capitalize() + "."
+
+    labels = [sorted(set(rng.choice(list(topics), 2 if row % 4 == 0 else 1).tolist())) for row in range(n_texts)]
+    sentences = [[*(sentence(topics[name]) for name in own), sentence(), sentence()][:3] for own in labels]
+    return [" ".join(rng.permutation(own)) for own in sentences], labels
+
+
 def as_list(bags):
     return np.split(np.asarray(bags.instances), bags.offsets[1:-1])
 

@@ -48,7 +48,7 @@ def export(store: str, file: str, overwrite: bool, reading: dict[str, Any]) -> N
 @options.reads_data
 def info(data: str, as_json: bool, reading: dict[str, Any]) -> None:
     """Describe DATA, a store or a file."""
-    bags = options.read_data(data, reading, aloud=not as_json)
+    bags = options.read_without_embedding(data, reading, aloud=not as_json)
     counts = dict(zip(bags.label_names, bags.labels.counts().tolist(), strict=True))
     sizes = {"min": int(bags.sizes.min()), "mean": float(bags.sizes.mean()), "max": int(bags.sizes.max())}
     facts = {
@@ -58,12 +58,15 @@ def info(data: str, as_json: bool, reading: dict[str, Any]) -> None:
         "features": bags.n_features,
         "labels": len(counts),
     }
+    if bags.groups is not None:
+        facts["groups"] = len(set(bags.groups.tolist()) - {""})
+    encoder = {} if bags.encoder is None else {"encoder": str(bags.encoder)}
     if as_json:
         names = {"feature_names": bags.feature_names, "schema": bags.schema, "notes": bags.notes}
-        print_json({**facts, "bag_size": sizes, "label_counts": counts, **names})
+        print_json({**facts, "bag_size": sizes, "label_counts": counts, **encoder, **names})
         return
     bag_size = f"{sizes['min']:,} to {sizes['max']:,}, mean {sizes['mean']:.1f}"
-    print_table([*((name, f"{count:,}") for name, count in facts.items()), ("bag size", bag_size)])
+    print_table([*((name, f"{count:,}") for name, count in facts.items()), ("bag size", bag_size), *encoder.items()])
     if bags.schema:
         say()
         print_table(

@@ -53,6 +53,7 @@ def _names(name: str, help: str) -> Callable[[Command], Command]:
 _OF_LABEL_FILES = (
     click.option("--empty", type=click.Choice(["unlabelled", "negative"]), help="What a bag with all labels 0 is."),
     click.option("--bag-column", metavar="NAME", help="The column of bag ids."),
+    click.option("--group-column", metavar="NAME", help="The column of patients or other groups."),
     click.option("--labels-column", metavar="NAME", help="The column of label names."),
     _names("--label-columns", "The 0/1 columns that are labels."),
     _names("--ignore-columns", "Columns to leave out."),
@@ -71,6 +72,10 @@ reads_data = gathered(
     "reading",
     click.option("--labels", metavar="FILE", help="Take the labels from this table, joined on the bag id."),
     *_OF_LABEL_FILES,
+    click.option("--label-names", metavar="FILE", help="All labels' names, each perhaps with a description."),
+    _names("--text-column", "The column of raw documents, or several."),
+    click.option("--encoder", metavar="NAME", help="For documents: a model on huggingface.co, its folder, or words."),
+    click.option("--skip-empty", is_flag=True, default=None, help="Leave out the documents that have no text."),
     _names("--feature-columns", "The columns that are features."),
     click.option("--instance-id-column", metavar="NAME", help="The column of instance ids."),
     _names("--carry-columns", "Columns to keep as text, for explanations."),
@@ -82,15 +87,29 @@ reads_data = gathered(
 
 def read_data(path: str, reading: dict[str, Any], *, aloud: bool = True, model: Any = None) -> "dm.Bags":
     """`daskmiml.read`, with its notes printed. Data for a fitted `model` has its features, and needs no labels."""
+    from daskmiml.formats.documents import embedded
+
+    return embedded(read_without_embedding(path, reading, aloud=aloud, model=model))
+
+
+def read_without_embedding(path: str, reading: dict[str, Any], *, aloud: bool, model: Any = None) -> "dm.Bags":
     from daskmiml.formats.options import LABEL_CELLS, ReadOptions, Request
     from daskmiml.formats.reading import read_source
+    from daskmiml.text.choosing import check_same_encoder
 
     if model is None:
-        request = Request(ReadOptions.checked(reading))
+        bags = read_source(path, Request(ReadOptions.checked(reading)))
     else:
-        options = ReadOptions.checked({**reading, "empty": reading["empty"] or "unlabelled"})
-        request = Request(options, known_features=model.feature_names_ or (), optional=LABEL_CELLS)
-    bags = read_source(path, request)
+        if reading["label_names"]:
+            raise click.UsageError("a model's labels are settled; give --label-names to `fit` or `rank`")
+        request = Request(
+            ReadOptions.checked({**reading, "empty": reading["empty"] or "unlabelled"}),
+            known_features=model.feature_names_ or (),
+            known_encoder=model.encoder_,
+            optional=LABEL_CELLS,
+        )
+        bags = read_source(path, request)
+        check_same_encoder(model.encoder_, bags.encoder, "the model")
     for note in bags.notes if aloud else ():
         say(note)
     return bags
@@ -142,12 +161,11 @@ def uses_scratch(command: Command) -> Command:
     def run(scratch: str | None, cache: str | None, **others: Any) -> None:
         from daskmiml.storage.digests import digest
         from daskmiml.storage.paths import locate
-        from daskmiml.storage.scratch import Scratch, using
+        from daskmiml.storage.scratch import Scratch, beside, using
 
         out = others.get("listing", others).get("out")
         output = locate(out or f"{locate(others['data']).name}.evaluation")
-        beside = output.parent / f".{output.name}.scratch"
-        place = locate(scratch) / f"daskmiml-{digest(str(output))}" if scratch else beside
+        place = locate(scratch) / f"daskmiml-{digest(str(output))}" if scratch else beside(output)
         with using(Scratch(place, cache, always=scratch is not None)):
             command(**others)
 

@@ -311,9 +311,12 @@ class Bags:
         rows = np.atleast_1d(picked_rows(key, len(self)))
         starts = self.offsets[rows]
         offsets = offsets_of(self.offsets[rows + 1] - starts)
-        picked = self._with_members(Spans(starts, offsets), offsets)
+        return self._with_members(Spans(starts, offsets), offsets)._with_bags_at(rows)
+
+    def _with_bags_at(self, rows: np.ndarray) -> "Bags":
+        """Of what there is for each bag. The instances must have been picked already."""
         groups = None if self.groups is None else self.groups[rows]
-        return replace(picked, labels=self.labels.take(rows), id_column=subset(self.id_column, rows), groups=groups)
+        return replace(self, labels=self.labels.take(rows), id_column=subset(self.id_column, rows), groups=groups)
 
     def thinned(self, largest: int) -> "Bags":
         """The same bags, each with at most `largest` of its instances, evenly spaced."""
@@ -325,6 +328,12 @@ class Bags:
         n_whole = np.repeat(self.sizes, sizes)
         n_kept = np.repeat(sizes, sizes)
         return self._with_members(starts + places_in_bags(sizes) * n_whole // n_kept, offsets_of(sizes))
+
+    def with_instances_at(self, mask: np.ndarray) -> "Bags":
+        """Only those instances, and only the bags that have one."""
+        sizes = np.add.reduceat(mask, self.offsets[:-1], dtype=np.int64)
+        picked = self._with_members(np.flatnonzero(mask), offsets_of(sizes[sizes > 0]))
+        return picked._with_bags_at(np.flatnonzero(sizes))
 
     def one_by_one(self) -> "Bags":
         """Each instance as an unlabelled bag of its own."""

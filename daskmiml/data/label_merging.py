@@ -78,10 +78,11 @@ def changed_rows(old: Labels, new: Labels) -> np.ndarray:
 def _with_the_same_names(old: Labels, new: Labels) -> tuple[Labels, Labels]:
     """Nobody was asked about a new column when the old bags were labelled, however their labels were written."""
     names = list(dict.fromkeys(old.names + new.names))
-    return _widened(old, names, lacks_others=old.listed and new.listed), _widened(new, names, lacks_others=new.listed)
+    return widened(old, names, lacks_others=old.listed and new.listed), widened(new, names, lacks_others=new.listed)
 
 
-def _widened(labels: Labels, names: list[str], *, lacks_others: bool) -> Labels:
+def widened(labels: Labels, names: list[str], *, lacks_others: bool) -> Labels:
+    """With these columns. The new ones are unknown for a labelled bag, unless it `lacks_others`."""
     wide = labels.under(names)
     if lacks_others:
         return wide

@@ -13,7 +13,7 @@ from daskmiml.data.labels import Labels
 from daskmiml.data.store import KIND, put_bags
 from daskmiml.errors import InputError, StoreError, some
 from daskmiml.formats.label_files import LabelFile, relabelled
-from daskmiml.formats.options import ReadOptions, Request, refuse_unused
+from daskmiml.formats.options import ReadOptions, Request, option, refuse_unused
 from daskmiml.formats.output import write_label_file
 from daskmiml.storage.folders import Folder, writing
 from daskmiml.storage.paths import PathLike
@@ -62,10 +62,13 @@ def annotate(store: PathLike, labels: Any = None, *, undo: bool = False, **optio
     if undo == (labels is not None) or (undo and ReadOptions.checked(options).given()):
         raise InputError("give either the labels to merge, or undo=True (--undo) alone")
     request = Request(ReadOptions.checked(options))
+    if request.options.label_names is not None:
+        raise InputError(f"{option('label_names')} doesn't apply to a label file")
     Folder(store, KIND)  # it must be there already
     with writing(store, KIND, overwrite=True) as writer:
         bags = open_store(store)
         notes: list[str] = []
+        groups = bags.groups
         undone_to = _previous(writer, store) if undo else None
         if undone_to is not None:
             merged = _as_it_was(bags, undone_to, writer)
@@ -73,7 +76,8 @@ def annotate(store: PathLike, labels: Any = None, *, undo: bool = False, **optio
             given = _read_labels(bags, labels, request)
             merged = corrected(bags.labels, named_like(given.labels, bags.label_names))
             notes = given.notes
-        put_bags(writer, replace(bags, labels=merged), "undo" if undo else "annotate", undone_to)
+            groups = given.groups
+        put_bags(writer, replace(bags, labels=merged, groups=groups), "undo" if undo else "annotate", undone_to)
     return _changes(bags, merged, notes)
 
 

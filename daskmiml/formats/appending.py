@@ -9,8 +9,10 @@ from daskmiml.data.history import is_of_an_earlier_revision
 from daskmiml.data.label_merging import named_like, stacked
 from daskmiml.data.store import put_bags
 from daskmiml.errors import InputError, some
+from daskmiml.formats.names import is_a_position
 from daskmiml.runtime.arrays import TEXT, Array, Mapped, Numbers, natural_blocks
 from daskmiml.storage.writer import Writer
+from daskmiml.text.choosing import check_same_encoder
 
 WHOLE_IN_FLOAT32 = 2**24  # past this, a round number may only look like a printed float32
 WIDENED = "The features were widened from {} to {}, so that no appended value was rounded."
@@ -22,17 +24,23 @@ def check_appendable(writer: Writer) -> None:
             array.check_whole()
 
 
+def check_can_follow(old: Bags, new: Bags) -> None:
+    """As far as that shows without the instances, which may be slow to make."""
+    check_same_encoder(old.encoder, new.encoder, "the store")
+    differing = set(new.carried_columns) ^ set(old.carried_columns)
+    if not all(map(is_a_position, differing)) or (old.has_text and not new.has_text):
+        stored = some(old.carried_columns) or "none"
+        raise InputError(f"the store carries the columns {stored}, but the input {some(new.carried_columns) or 'none'}")
+    _check_ids_are_new(old, new)
+
+
 def append_bags(writer: Writer, old: Bags, new: Bags) -> None:
     """Bags and instances that have no ids of their own carry on the store's numbering."""
     added = match_features(new.instance_column, new.feature_names, old.n_features, old.feature_names)
-    if set(new.carried_columns) != set(old.carried_columns):
-        stored = some(old.carried_columns) or "none"
-        raise InputError(f"the store carries the columns {stored}, but the input {some(new.carried_columns) or 'none'}")
     if old.instance_column.dtype == np.float32 and added.dtype != np.float32 and _fits_float32(added):
         added = Mapped(added, np.asarray, np.float32)
     if isinstance(new.id_column, Numbers) and _ends_with(old, new.offsets, added):
         raise InputError("the store already ends with these very bags; if they are new ones, give them ids")
-    _check_ids_are_new(old, new)
     instances = writer.joined("instances", old.instance_column, added)
     notes = old.notes + new.notes
     if instances.dtype != old.instance_column.dtype:
@@ -45,13 +53,25 @@ def append_bags(writer: Writer, old: Bags, new: Bags) -> None:
         instance_id_column=_joined_ids(writer, "instance_ids", old.instance_id_column, new.instance_id_column),
         feature_names=old.feature_names,
         carried_columns={
-            name: writer.joined(f"column-{name}", old.carried_columns[name], new.carried_columns[name])
-            for name in old.carried_columns
+            name: writer.joined(f"column-{name}", _carried(old, name), _carried(new, name))
+            for name in old.carried_columns | new.carried_columns
         },
         notes=list(dict.fromkeys(notes)),
         schema=_merged_schema(old, new),
+        groups=None if old.groups is None and new.groups is None else np.concatenate([_groups(old), _groups(new)]),
+        encoder=old.encoder,
+        label_descriptions=old.label_descriptions | new.label_descriptions,
     )
     put_bags(writer, grown, "append")
+
+
+def _carried(bags: Bags, name: str) -> Array:
+    """Positions that only the other part has are blank."""
+    return bags.carried_columns.get(name, np.broadcast_to(np.array("", TEXT), len(bags.instance_column)))
+
+
+def _groups(bags: Bags) -> np.ndarray:
+    return np.full(len(bags), "", TEXT) if bags.groups is None else bags.groups
 
 
 def _fits_float32(instances: Array) -> bool:

@@ -116,6 +116,8 @@ class Parser:
         self.extras = {f"column-{name}": column for column, name in schema.carried.items()}
         if schema.instance_id is not None:
             self.extras["instance_ids"] = schema.instance_id
+        if schema.group is not None:
+            self.extras["group"] = schema.group
 
         # Features that are one run of numbers needn't be split, only parted from the cells before and after them.
         self.first = self.features[0][0]
@@ -151,13 +153,16 @@ class Parser:
 
         rows = np.repeat(np.arange(len(lines)), sizes)
         line_numbers = np.array([number for number, _ in lines])[rows]
+        extras = self._extras(instances)
+        groups = Coded.of(extras.pop("group").tolist()) if "group" in extras else None
         return Batch(
             values=_to_matrix(numbers, self.names, line_numbers),
             bags=Coded(rows, ids) if ids else None,
             labels=Coded(np.array(codes)[rows], label_cells) if self.label_places else None,
-            extras=self._extras(instances),
+            extras=extras,
             rows=rows,
             lines=line_numbers,
+            groups=groups and cells.group_names(groups, verbatim=self.schema.verbatim),
         )
 
     def _cut(self, line: str) -> Row:

@@ -22,6 +22,7 @@ from daskmiml.formats.names import POSITION, VECTOR_NAMES, is_a
 from daskmiml.formats.options import Request
 from daskmiml.formats.resolving import resolve
 from daskmiml.formats.schema import Column, Declared, Schema
+from daskmiml.runtime.arrays import TEXT
 from daskmiml.storage.writer import Writer
 
 HDF5 = (".h5", ".hdf5", ".hdf")
@@ -76,19 +77,32 @@ def _schema(columns: tuple[Column, ...], request: Request) -> Schema:
 
 
 def _batch(bag: str, arrays: Arrays, schema: Schema, first: Schema) -> Batch:
-    if (schema.carried, schema.instance_id) != (first.carried, first.instance_id):
+    if (_asked_for(schema), schema.instance_id) != (_asked_for(first), first.instance_id):
         raise InputError(f"has the arrays {some(arrays, 8)}, but the first file has {some(first.columns, 8)}")
     parts = [_matrix(arrays[name], name) for name in schema.features]
     if len({len(part) for part in parts}) > 1:
         raise InputError(f"has unequal numbers of instances in {some(schema.features)}")
     values = parts[0] if len(parts) == 1 else np.hstack(parts)
     n = len(values)
-    extras = {f"column-{name}": cells.texts(_cells(arrays[key], key, n)) for key, name in schema.carried.items()}
+    extras = {f"column-{name}": cells.texts(_cells(arrays[key], key, n)) for key, name in _asked_for(schema).items()}
+    extras |= {f"column-{first.carried[key]}": _positions(arrays, key, n) for key in first.positions}
     extras["instance_ids"] = np.arange(n)
     if schema.instance_id is not None:
         ids = _cells(arrays[schema.instance_id], schema.instance_id, n)
         extras["instance_ids"] = cells.instance_ids(ids, verbatim=False)
     return Batch(values, Coded(np.zeros(n, int), [bag]), None, extras)
+
+
+def _asked_for(schema: Schema) -> dict[str, str]:
+    return {key: name for key, name in schema.carried.items() if key not in schema.positions}
+
+
+def _positions(arrays: Arrays, key: str, n_instances: int) -> np.ndarray:
+    """Blank for a file that hasn't one for each instance, since nobody asked for them."""
+    try:
+        return cells.texts(_cells(arrays[key], key, n_instances))
+    except (KeyError, InputError):
+        return np.full(n_instances, "", TEXT)
 
 
 def _matrix(array: Any, name: str) -> np.ndarray:

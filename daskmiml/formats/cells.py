@@ -109,6 +109,12 @@ def is_text(arrow_type: pa.DataType) -> bool:
     return arrow_type in (pa.string(), pa.large_string(), pa.string_view())
 
 
+def holds_strings(arrow_type: pa.DataType) -> bool:
+    """One in each cell, or a list of them."""
+    plain = _plain_type(arrow_type)
+    return is_text(_plain_type(plain.value_type) if is_list(plain) else plain)
+
+
 def is_list(arrow_type: pa.DataType) -> bool:
     return hasattr(arrow_type, "value_field")
 
@@ -135,6 +141,24 @@ def ids(column: pa.ChunkedArray, *, verbatim: bool) -> Coded:
     return Coded(cells.codes, names)
 
 
+def groups(column: pa.ChunkedArray, *, verbatim: bool) -> Coded:
+    return group_names(distinct(whole_if_possible(column)), verbatim=verbatim)
+
+
+def group_names(cells: Coded, *, verbatim: bool) -> Coded:
+    """Empty where a cell names no group."""
+    names = [cell or "" for cell in cells.values]
+    if not verbatim:
+        names = ["" if name.lower() in _NO_NUMBER else name for name in map(tidy, names)]
+    return Coded(cells.codes, names)
+
+
+def documents(column: pa.ChunkedArray) -> np.ndarray:
+    """Objects: a string, a list of strings or None for each row."""
+    cells = column.to_pylist() if holds_strings(column.type) else texts(column).tolist()
+    return np.fromiter(cells, object, len(cells))
+
+
 def instance_ids(column: pa.ChunkedArray, *, verbatim: bool) -> np.ndarray:
     if pa.types.is_integer(column.type) and column.type != pa.uint64() and not column.null_count:
         return column.to_numpy().astype(np.int64)
@@ -142,6 +166,8 @@ def instance_ids(column: pa.ChunkedArray, *, verbatim: bool) -> np.ndarray:
 
 
 def texts(column: pa.ChunkedArray) -> np.ndarray:
+    if pa.types.is_integer(column.type) and not column.null_count:
+        return column.to_numpy().astype(TEXT)
     return np.array(["" if cell is None else str(cell) for cell in column.to_pylist()], TEXT)
 
 

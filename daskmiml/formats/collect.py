@@ -10,6 +10,7 @@ from daskmiml.data.bags import Bags
 from daskmiml.data.instances import first_unusable
 from daskmiml.data.labels import unique_names
 from daskmiml.errors import InputError
+from daskmiml.formats.bag_groups import BagGroups
 from daskmiml.formats.bag_labels import BagLabels
 from daskmiml.formats.cells import Coded
 from daskmiml.formats.options import MOST_FEATURES, ReadOptions, check_limit, option
@@ -17,20 +18,23 @@ from daskmiml.formats.schema import Schema
 from daskmiml.runtime.arrays import TEXT, Array, Numbers, subset
 from daskmiml.runtime.machine import available_memory
 from daskmiml.storage.writer import Writer, common_type
+from daskmiml.text.choosing import from_record
 
 RUN_BYTES = 24_000_000
+PASSAGE_BYTES = 300  # of a usual one's text and place
 SURELY_FITS_BYTES = 50_000_000  # less isn't worth asking the system about
 
 
 class Batch(NamedTuple):
     """Some instances, a row each."""
 
-    values: np.ndarray  # (n_instances, n_features)
+    values: np.ndarray  # (n_instances, n_features); or for raw documents, the cells of their text columns
     bags: Coded | None  # without ids each row of the source is a bag
     labels: Coded | None
     extras: dict[str, np.ndarray]  # "instance_ids", and "column-NAME" for each carried one
     rows: np.ndarray | None = None  # where one row of the source holds several instances: each one's row, from 0
     lines: np.ndarray | None = None  # of the file, for messages; without them rows are counted
+    groups: Coded | None = None
 
     @property
     def n_rows(self) -> int:
@@ -53,7 +57,9 @@ class Collector:
         self._n_bags_before_file = 0
         self._bag_numbers: dict[str, int] = {}
         self._labels = BagLabels(schema, options)
+        self._groups = BagGroups(schema, options)
         self._n_instances = self._n_bags = self._width = 0
+        self._instance_bytes = PASSAGE_BYTES
         self._unit = "row"  # what the places in messages count
         self._waiting: list[dict[str, np.ndarray]] = []
         self._waiting_bytes = 0
@@ -81,13 +87,18 @@ class Collector:
                 self.continued_bag = batch.bags.values[batch.bags.codes[bags.argmin()]]
         places = self.rows_in_file + rows + 1 if batch.lines is None else batch.lines
         self._unit = "row" if batch.lines is None else "line"
-        values = self._checked(batch, places)
+        run = {"bags": bags, **batch.extras}
+        if self.schema.features:
+            run["instances"] = self._checked(batch, places)
+            self._instance_bytes = run["instances"][0].nbytes
+        if batch.groups is not None:
+            self._groups.add(bags, batch.groups)
         if batch.labels is not None:
             self._labels.add(bags, batch.labels, places)
-        self._waiting.append({"bags": bags, "instances": values, **batch.extras})
-        self._n_instances += len(values)
+        self._waiting.append(run)
+        self._n_instances += len(bags)
         self.rows_in_file += batch.n_rows
-        self._waiting_bytes += values.nbytes
+        self._waiting_bytes += len(bags) * self._instance_bytes
         if self._waiting_bytes >= RUN_BYTES:
             self._set_aside()
 
@@ -110,8 +121,9 @@ class Collector:
         ids: Array = np.array(list(self._bag_numbers), TEXT) if self._bag_numbers else Numbers(self._n_bags)
         notes = list(self.schema.notes)
         labels = self._labels.finish(ids, self._unit, notes)
+        groups = self._groups.finish(ids, notes)
         return Bags(
-            instance_column=arrays.pop("instances"),
+            instance_column=arrays.pop("instances", np.empty((self._n_instances, 0))),  # passages have no features yet
             offsets=np.r_[0, np.cumsum(np.bincount(bags, sizes))].astype(np.int64),
             labels=labels,
             id_column=ids,
@@ -120,6 +132,9 @@ class Collector:
             carried_columns={name.removeprefix("column-"): array for name, array in arrays.items()},
             notes=notes,
             schema=self.schema.roles(),
+            groups=groups,
+            encoder=from_record(self.schema.encoder),
+            label_descriptions=dict(self.schema.label_descriptions),
         )
 
     def _checked(self, batch: Batch, places: np.ndarray) -> np.ndarray:
@@ -162,7 +177,7 @@ class Collector:
                 self.writer.extend_soon(name, values)
             else:
                 parts.append(values)
-        held_bytes = sum(part.nbytes for part in self._runs["instances"])
+        held_bytes = 0 if self.writer else self._n_instances * self._instance_bytes
         if held_bytes > SURELY_FITS_BYTES and held_bytes > available_memory():  # joining them takes as much again
             raise InputError("is too large to read into memory; `ingest` it into a store, and use that")
 

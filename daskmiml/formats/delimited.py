@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
-from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -15,14 +14,15 @@ from daskmiml.errors import InputError, counted, some
 from daskmiml.formats import cells, names
 from daskmiml.formats.dialect import DELIMITERS, PADDED_QUOTES, Dialect, find_dialect, parse_options
 from daskmiml.formats.files import File
-from daskmiml.formats.options import BATCH_BYTES, ReadOptions, option
+from daskmiml.formats.options import BATCH_BYTES, LONGEST_LINE, ReadOptions, option
 from daskmiml.formats.quotes import check_no_swallowed_rows, check_quotes
 from daskmiml.formats.schema import Declared
 from daskmiml.formats.table import Table
 
 SAMPLE_LINES = 300
 SAMPLE_CHARACTERS = 250_000
-LEAST_SAMPLE_LINES = 12
+LEAST_SAMPLE_ROWS = 12
+LARGEST_BLOCK_BYTES = 5 * LONGEST_LINE  # a row must fit in a block, and a character takes up to four bytes
 
 
 def open_table(file: File, options: ReadOptions, other_delimiters: str = "") -> Table:
@@ -91,6 +91,22 @@ class _Reader:
         self.quotes_are_checked = True
 
     def _blocks(self, numbers: Sequence[str], decimal: str, *, keep_empty_lines: bool = False) -> Iterator[pa.Table]:
+        """Arrow fails on a row that is longer than its blocks. Then it starts again, with the largest."""
+        n_given = 0
+        try:
+            for part in self._parse(numbers, decimal, keep_empty_lines):
+                n_given += len(part)
+                yield part
+        except pa.ArrowInvalid:
+            if self.block_bytes >= LARGEST_BLOCK_BYTES or self.ragged_row is not None:
+                raise
+            self.block_bytes = LARGEST_BLOCK_BYTES
+            for part in self._parse(numbers, decimal, keep_empty_lines):
+                if len(part) > n_given:
+                    yield part.slice(n_given)
+                n_given = max(n_given - len(part), 0)
+
+    def _parse(self, numbers: Sequence[str], decimal: str, keep_empty_lines: bool) -> Iterator[pa.Table]:
         dialect = self.dialect
         encoding = self.options.encoding
         reading = pyarrow.csv.ReadOptions(
@@ -131,7 +147,7 @@ class _Reader:
             return
         row = self.ragged_row
         if row is None:
-            raise InputError("has a row far longer than the first ones; move a long row to the top")
+            raise InputError(f"has a row that is longer than the limit of {LONGEST_LINE:,} characters")
         fault = f"line {row.number} has {row.actual_columns} cells, but the table has {row.expected_columns} columns"
         if f'{self.dialect.delimiter} "' in row.text:
             fault += "; a quote counts only straight after the delimiter, so remove the space before it"
@@ -143,14 +159,17 @@ class _Reader:
 
 
 def _head(file: File, encoding: str | None) -> tuple[str, bool]:
-    """The first lines, and whether they are all."""
+    """The first lines, and whether they are all. A document in quotes may take many, so a few rows must be whole."""
     with file.open_lines(encoding) as source:
         lines = []
-        size = 0
-        for line in islice(source, SAMPLE_LINES):
+        size = n_quotes = n_rows = 0
+        for line in source:
             lines.append(line)
             size += len(line)
-            if size > SAMPLE_CHARACTERS and len(lines) >= LEAST_SAMPLE_LINES:
+            n_quotes += line.count('"')
+            n_rows += n_quotes % 2 == 0
+            is_ample = len(lines) >= SAMPLE_LINES or size > SAMPLE_CHARACTERS
+            if is_ample and (n_rows >= LEAST_SAMPLE_ROWS or size > 2 * LONGEST_LINE):
                 break
         return "".join(lines), next(source, None) is None
 

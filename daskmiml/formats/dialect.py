@@ -11,7 +11,7 @@ import pyarrow.csv
 from daskmiml.data.features import folded
 from daskmiml.errors import InputError
 from daskmiml.formats.cells import is_number, is_vector
-from daskmiml.formats.names import BAG_NAMES, LABELLED, names_a_role, suggests_an_id
+from daskmiml.formats.names import BAG_NAMES, LABELLED, TEXT, is_a, names_a_role, suggests_an_id
 from daskmiml.formats.options import MOST_FEATURES, MOST_LABELS, ReadOptions, check_limit, option
 
 DELIMITERS = "\t;,"  # where several fit, the earlier is meant: text has commas, and so may numbers
@@ -55,6 +55,9 @@ def find_dialect(text: str, delimiters: str, options: ReadOptions, *, is_whole: 
     if not dialects:
         raise NoHeaderError
     best = max(dialects, key=lambda each: (len(each.names) > 1, any(map(names_a_role, each.names)), len(each.rows)))
+    is_of_documents = is_a(TEXT, best.names[0]) or folded(best.names[0]) in options.named_columns()
+    if is_of_documents:
+        return best
     if len(best.names) == 1 and len(delimiters) > 1 and best.rows and re.search(r"[\t;,|]|\S +\S", best.rows[0][0]):
         if re.search(r"[\t;,]", best.rows[0][0]):
             raise NoHeaderError

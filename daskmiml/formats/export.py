@@ -77,6 +77,8 @@ def _table(part: Bags, columns: Declared) -> pa.Table:
         columns.bag: pa.array(part.ids.tolist(), pa.string()).take(owners),
         columns.instance_id: pa.array(part.instance_ids.tolist()),
     }
+    if part.groups is not None:
+        cells[columns.group] = pa.array(part.groups.tolist(), pa.string()).take(owners)
     if columns.labelled is not None:
         cells[columns.labelled] = pa.array(part.labelled[owners])
     for column, marks in zip(columns.label_columns or (), mark_columns(part.labels), strict=True):
@@ -106,6 +108,7 @@ def _arff_header(bags: Bags, columns: Declared) -> Iterator[str]:
     yield RELATION
     yield LAYOUT + layout.to_json(columns)
     yield f"@attribute {columns.bag} string"
+    yield from (f"@attribute {name} string" for name in as_list(columns.group))
     yield "@attribute bag relational"
     yield from (f"  @attribute {quote(name)} numeric" for name in columns.features)
     if columns.instance_id is not None:
@@ -128,9 +131,10 @@ def _arff_rows(part: Bags, columns: Declared) -> Iterator[str]:
     marks = np.asarray(part.labels)
     if columns.labelled is not None:
         marks = np.column_stack([marks, part.labelled])
-    for bag, span, row in zip(part.ids.tolist(), between(part.offsets), marks, strict=True):
+    groups = [None] * len(part) if part.groups is None else part.groups.tolist()
+    for bag, group, span, row in zip(part.ids.tolist(), groups, between(part.offsets), marks, strict=True):
         answers = ("?" if np.isnan(mark) else str(int(mark)) for mark in row)
-        line = ",".join([quote(bag), quote("\n".join(instances[span])), *answers])
+        line = ",".join([quote(bag), *map(quote, as_list(group)), quote("\n".join(instances[span])), *answers])
         if len(line) >= LONGEST_LINE:
             raise InputError(f"the bag {bag!r} is too large for a line of ARFF; export to .parquet instead")
         yield line

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from daskmiml.errors import InputError, counted, some
-from daskmiml.formats import bag_files, tables
+from daskmiml.formats import bag_files, documents, tables
 from daskmiml.formats.files import File
 from daskmiml.formats.options import left_out_note, option
 from daskmiml.storage.paths import Place
@@ -33,22 +33,25 @@ ADVICE = {
 UNREAD_BAGS = (".pt", ".pth", ".pkl", ".pickle", ".joblib", ".safetensors")
 # Which of the files beside these count is known only to the tool that wrote them.
 BOOKKEEPING = {"_delta_log": "a Delta table", "_temporary": "the output of a Spark job that hasn't finished"}
+REMARKS = re.compile(r"(?i)readme|licen[cs]e|changelog|notes?$|citation")
+FEWEST_DOCUMENTS_BESIDE_A_TABLE = 3
 
 
 class Contents(NamedTuple):
     files: list[File]  # the bags, or the parts of a table, or one file of any format
     is_a_file_a_bag: bool = False
+    are_documents: bool = False
     label_file: File | None = None
     notes: tuple[str, ...] = ()
 
 
-def sort_files(everything: list[File], label_file: Place | None, *, has_labels: bool) -> Contents:
-    """`has_labels` says that the user has given them; `label_file` is where, if in a file."""
+def sort_files(everything: list[File], named: list[Place], *, has_labels: bool) -> Contents:
+    """`has_labels` says that the user has given them. The files `named` by options aren't data."""
     for folder in {part for file in everything for part in PurePosixPath(file.name).parts} & BOOKKEEPING.keys():
         raise InputError(f"is {BOOKKEEPING[folder]}, as {folder} shows; write its rows to plain Parquet files")
     is_litter = {file.name: file.is_litter() for file in everything}
-    files = [file for file in everything if not is_litter[file.name] and not _is_at(file, label_file)]
-    contents = _with_bag_files(files, has_labels) or _with_tables(files)
+    files = [file for file in everything if not is_litter[file.name] and not any(_is_at(file, each) for each in named)]
+    contents = _with_bag_files(files, has_labels) or _with_documents(files, has_labels) or _with_tables(files)
     used = {file.name for file in (*contents.files, contents.label_file) if file}
     notes = left_out_note([file.name for file in files if file.name not in used], "as not part of the data")
     if litter := [name for name in is_litter if is_litter[name]]:
@@ -58,8 +61,8 @@ def sort_files(everything: list[File], label_file: Place | None, *, has_labels: 
     return contents._replace(notes=tuple(notes))
 
 
-def _is_at(file: File, place: Place | None) -> bool:
-    if place is None or file.archive is not None or file.place.name != place.name:
+def _is_at(file: File, place: Place) -> bool:
+    if file.archive is not None or file.place.name != place.name:
         return False
     return str(file.place.resolve()) == str(place.resolve())
 
@@ -88,6 +91,19 @@ def _with_bag_files(files: list[File], has_labels: bool) -> Contents | None:
     return Contents(in_order, is_a_file_a_bag=True, label_file=None if has_labels else _label_file(files))
 
 
+def _with_documents(files: list[File], has_labels: bool) -> Contents | None:
+    """Beside tables, a few such files are only remarks on those."""
+    texts = _having(files, *documents.ENDINGS)
+    if not texts or (len(files) == 1 and files[0].archive is not None and files[0].ending == ".txt"):
+        return None
+    sheets = [file for file in _having(files, *tables.OPTIONS) if file.ending != ".txt"]
+    others = [file for file in (*sheets, *_having(files, ".arff", ".mat")) if "label" not in file.stem.lower()]
+    n_texts = sum(not REMARKS.match(file.stem) for file in texts)
+    if others and n_texts < max(len(others) + 1, FEWEST_DOCUMENTS_BESIDE_A_TABLE):
+        return None
+    return Contents(texts, are_documents=True, label_file=None if has_labels else _label_file(files))
+
+
 def _has_positions_of(file: File, stems: set[str]) -> bool:
     found = re.fullmatch(r"(.+)[_.-](coords|coordinates|positions)", file.stem)
     return found is not None and found[1] in stems
@@ -109,11 +125,11 @@ def _with_tables(files: list[File]) -> Contents:
     parts = parts or [file for file in _having(files, *tables.OPTIONS) if file.ending != ".txt"]
     if is_archive and not parts:
         others = [file for file in files if file.ending != ".xml"]  # an ARFF file may bring its list of labels
-        parts = others if len(others) == 1 or others == _having(files, ".txt") else []
+        parts = others if len(others) == 1 else []
     if not parts:
         for file in _having(files, *ADVICE):
             raise InputError(f"{file.name}: {ADVICE[file.ending]}")
         found = some([file.name for file in files]) or "nothing"
         what = "zip members" if is_archive else "files"
-        raise InputError(f"has no tables, nor .npy or .h5 files, among its {what}, only {found}")
+        raise InputError(f"has no tables, documents, nor .npy or .h5 files among its {what}, only {found}")
     return Contents(parts)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from daskmiml.data.bags import Bags
 from daskmiml.errors import InputError
 from daskmiml.formats import cells, delimited, frames, names, tables
+from daskmiml.formats.bag_groups import BagGroups, first_known
 from daskmiml.formats.bag_labels import BagLabels
 from daskmiml.formats.dialect import DELIMITERS, NoHeaderError
 from daskmiml.formats.faults import naming
@@ -47,7 +48,7 @@ class LabelFile:
             raise InputError(f"the labels must be a file, a data frame or a dictionary, got {type(source).__name__}")
         place = existing(source)
         with naming(source), files_of(place) as everything:
-            files = sort_files(everything, None, has_labels=True).files if holds_files(place) else everything
+            files = sort_files(everything, [], has_labels=True).files if holds_files(place) else everything
             return cls._of_files(str(source), files, options)
 
     @classmethod
@@ -92,9 +93,15 @@ def relabelled(bags: Bags, sheet: LabelFile, request: Request) -> Bags:
         labels.add(numbers, said, np.arange(len(numbers)) + 1)
         notes = [*bags.notes, *sheet.notes, *schema.notes]
         result = labels.finish(bags.ids, "row", notes)
+        groups = BagGroups(schema, request.options)
+        if schema.group is not None:
+            groups.add(numbers, cells.groups(sheet.rows[schema.group], verbatim=schema.verbatim))
+        of_the_sheet = groups.finish(bags.ids, notes)
+    # Groups that the bags have already stand, unless the user has named the sheet's.
+    both = (of_the_sheet, bags.groups) if groups.was_named else (bags.groups, of_the_sheet)
     roles = {role: columns for role, columns in bags.schema.items() if not role.startswith("label")}
     roles |= {f"label file's {role}": columns for role, columns in schema.roles().items()}
-    return replace(bags, labels=result, notes=list(dict.fromkeys(notes)), schema=roles)
+    return replace(bags, labels=result, groups=first_known(*both), notes=list(dict.fromkeys(notes)), schema=roles)
 
 
 def _open_sheet(file: File, options: ReadOptions) -> Table:

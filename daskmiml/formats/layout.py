@@ -9,6 +9,7 @@ from daskmiml.data.bags import Bags
 from daskmiml.errors import InputError
 from daskmiml.formats.names import LABELLED
 from daskmiml.formats.schema import Declared
+from daskmiml.text.choosing import to_record
 
 KEY = b"daskmiml"  # in Parquet's metadata
 VECTOR = "features"  # the one column of features that have no names
@@ -36,6 +37,9 @@ def layout_of(
         label_columns={column(label_prefix + name): name for name in bags.label_names},
         carried={column(carried_prefix + name): name for name in bags.carried_columns},
         labelled=column(LABELLED) if needs_flags else None,
+        group=None if bags.groups is None else column("group_id"),
+        encoder=to_record(bags.encoder),
+        label_descriptions=bags.label_descriptions,
         listed=bags.labels.listed,
         zeros_are_meant=True,
         complete=True,
@@ -44,7 +48,9 @@ def layout_of(
 
 def to_json(layout: Declared) -> str:
     roles = ("bag", "instance_id", "features", "label_columns", "carried", "labelled", "listed", "unnamed_features")
-    return json.dumps({role: getattr(layout, role) for role in roles})
+    saved = {role: getattr(layout, role) for role in roles}
+    saved |= {role: getattr(layout, role) for role in ("group", "encoder", "label_descriptions")}
+    return json.dumps(saved)
 
 
 def from_json(text: str | bytes) -> Declared:

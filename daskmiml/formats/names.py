@@ -27,6 +27,23 @@ BAG_WORD = re.compile(
     r"_?(id|name|path|no|number)?|path"
 )
 GROUP_WORD = re.compile(r"(patient|case|subject|group|site|user|batch)_?(id|name|no|number)?")
+# The columns that are the bags' groups by default, those that hold most bags first.
+GROUPS = [
+    re.compile(rf"{word}_?(id|no|number|code|barcode|submitter_id)?")
+    for word in ("patient", "participant", "donor", "subject", "case", "group")
+]
+GROUP_OR_CATEGORY = re.compile(r"subject|case|group")
+TEXT = re.compile(
+    r"(.*_)?(text|body|content|contents)|text_.*|document|doc|abstract|article|passages?|paragraphs?|sentences?"
+    r"|message|review|comment|post|tweet|transcript|description|summary|story|question"
+)
+DOCUMENT_ID = re.compile(r"(doc|document|article|text)_?(id|name|no|number)|doc|document|file_?(name|path)?|path|pmid")
+TITLE = re.compile(r"(.*_)?(title|headline|heading|subject)")
+# Numbers that tables of documents have beside them.
+ABOUT_A_TEXT = re.compile(
+    r"(.*_)?(year|month|day|date|length|len|count|words|chars|characters|tokens|pages?|size|version|score|rating|stars"
+    r"|votes|likes|views|priority)|(n|num)_.+"
+)
 ANNOTATION = re.compile(r"_?(annotator|annotation|rater|reviewer|labeler|labeller|worker|session)_?(id|name)?")
 BOOKKEEPING = re.compile(r"(k|cv)?_?fold|split|is_(train|test|val|valid)|sample_weight")
 TARGET = re.compile(r"targets?|outcome|y_true|.+_(label|labels|class)")
@@ -65,6 +82,11 @@ def is_a(pattern: re.Pattern[str], name: str) -> bool:
 
 def suggests_an_id(name: str) -> bool:
     return any(is_a(pattern, name) for pattern in (IDENTIFIER, BAG_WORD, GROUP_WORD, ANNOTATION))
+
+
+def is_a_position(name: str) -> bool:
+    """Of an instance in its slide or its recording, beside features that are plainly something else."""
+    return is_a(POSITION, name) or suggests_a_place(name)
 
 
 def suggests_a_place(name: str) -> bool:

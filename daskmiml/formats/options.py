@@ -48,6 +48,11 @@ class ReadOptions:
     sheet: str | None = None
     fill: float | None = None
     label_xml: Any = None
+    group_column: str | None = None
+    text_column: Sequence[str] | None = None
+    encoder: Any = None
+    skip_empty: bool | None = None
+    label_names: Any = None
 
     @classmethod
     def checked(cls, given: dict[str, Any]) -> "ReadOptions":
@@ -65,8 +70,8 @@ class ReadOptions:
 
     def named_columns(self) -> set[str]:
         """Folded."""
-        single = [self.bag_column, self.labels_column, self.instance_id_column]
-        several = [self.label_columns, self.feature_columns, self.ignore_columns, self.carry_columns]
+        single = [self.bag_column, self.labels_column, self.instance_id_column, self.group_column]
+        several = [self.label_columns, self.feature_columns, self.ignore_columns, self.carry_columns, self.text_column]
         return {folded(name) for names in [single, *several] for name in names or () if name is not None}
 
     def only(self, names: Collection[str]) -> "ReadOptions":
@@ -81,6 +86,7 @@ class Request:
     other_columns: Sequence[str] = ()  # of the label file while the data is read, and the other way round
     known_features: Sequence[str] = ()  # of the model or store that the data is for
     known_encoder: Encoder | None = None  # likewise
+    known_carried: Collection[str] | None = None  # of the store that the data is for
     optional: Collection[str] = ()  # options that another source of the same command may be the one to use
     labels_apart: bool = False  # the labels come as `y`, so that a name such as "class" doesn't make one
     bags_are: Literal["rows", "files"] | None = None  # where the kind of source says so
@@ -95,11 +101,12 @@ class Request:
 
 
 # The options that sources can use, in the groups that they come in.
-ANY_SOURCE = {"labels", "empty"}
+ANY_SOURCE = {"labels", "empty", "label_names"}
+OF_TEXT = {"text_column", "encoder", "skip_empty"}
 BY_FORMAT = {"header", "delimiter", "decimal", "encoding", "sheet", "label_xml"}
-SELECTING = {"feature_columns", "label_columns", "ignore_columns", "carry_columns"}
+SELECTING: set[str] = {"feature_columns", "label_columns", "ignore_columns", "carry_columns"}
 LABEL_CELLS = {"labels_column", "label_columns", "label_separator", "blank", "minus_one"}
-LABEL_FILE = LABEL_CELLS | {"bag_column", "ignore_columns"}
+LABEL_FILE = LABEL_CELLS | {"bag_column", "group_column", "ignore_columns"}
 TABLE = SELECTING | LABEL_FILE | {"instance_id_column", "fill"}
 
 
@@ -129,12 +136,14 @@ def _is_empty_list(value: Any) -> bool:
 def _checked(name: str, value: Any) -> Any:
     if name in CHOICES:
         check_choice(name, value, CHOICES[name])
-    elif name.endswith("_columns"):
+    elif name.endswith("_columns") or name == "text_column":
         return [str(value)] if isinstance(value, str | int) else [str(column) for column in value]
     elif name.endswith("_column") or name == "sheet":
         return str(value)
-    elif name == "header" and not isinstance(value, bool):
-        raise InputError(f"header must be True or False, got {value!r}")
+    elif name in ("header", "skip_empty") and not isinstance(value, bool):
+        raise InputError(f"{name} must be True or False, got {value!r}")
+    elif name == "skip_empty":
+        return value or None
     elif name == "fill" and not (isinstance(value, Real) and math.isfinite(value)):
         raise InputError(f"fill must be a finite number, got {value!r}")
     elif name == "label_separator" and not (isinstance(value, str) and value):

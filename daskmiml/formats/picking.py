@@ -9,7 +9,16 @@ from daskmiml.formats.options import LABEL_FILE, Request, option
 from daskmiml.formats.schema import Column, Declared, as_list
 
 # Where the patterns of two options cover one column, the earlier option has it.
-EXCLUSIVE = ("bag_column", "instance_id_column", "labels_column", "ignore_columns", "label_columns", "feature_columns")
+EXCLUSIVE = (
+    "bag_column",
+    "instance_id_column",
+    "group_column",
+    "text_column",
+    "labels_column",
+    "ignore_columns",
+    "label_columns",
+    "feature_columns",
+)
 
 
 class Picks:

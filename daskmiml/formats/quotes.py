@@ -34,6 +34,8 @@ def check_quotes(file: File, encoding: str | None, delimiters: str, *, skipped: 
             line += text.count("\n", 0, len(text) - len(rest))
             if len(rest) > LONGEST_LINE or (rest and not still_open.fullmatch(rest)):
                 break
+    if len(rest) > LONGEST_LINE and still_open.fullmatch(rest):
+        raise InputError(f"line {line} has a quote that isn't closed within the limit of {LONGEST_LINE:,} characters")
     if rest:
         raise InputError(f"line {line} has a quote that isn't closed; {ADVICE}")
 

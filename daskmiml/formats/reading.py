@@ -8,15 +8,19 @@ from typing import Any
 from daskmiml.data.bags import Bags, open_store
 from daskmiml.data.store import KIND, put_bags
 from daskmiml.formats import sources
-from daskmiml.formats.appending import append_bags, check_appendable
+from daskmiml.formats.appending import append_bags, check_appendable, check_can_follow
+from daskmiml.formats.documents import embedded, with_encoder
 from daskmiml.formats.faults import naming
 from daskmiml.formats.label_files import LabelFile, relabelled
+from daskmiml.formats.label_names import read_label_names, with_label_names
 from daskmiml.formats.options import LEFT_OUT, ReadOptions, Request, refuse_unused
 from daskmiml.formats.schema import as_list
 from daskmiml.formats.selecting import columns_of
 from daskmiml.storage.folders import Folder, writing
-from daskmiml.storage.paths import PathLike
+from daskmiml.storage.paths import PathLike, locate
+from daskmiml.storage.scratch import Scratch, beside, current_scratch, using
 from daskmiml.storage.writer import Writer
+from daskmiml.text.embedding import awaits_embedding, embed_resumably
 
 ONE_FILES_OPTIONS = {"header", "sheet"}  # where the data can use these, they say nothing of the label file
 
@@ -40,8 +44,18 @@ def read(source: Any, **options: Any) -> Bags:
         The columns that are one label each, with marks such as 0 and 1.
     feature_columns, ignore_columns : list of str, optional
         The only columns to take as features; and columns to leave out.
+    text_column : str or list of str, optional
+        The column of raw documents. Several are read one after the other, in the table's order.
+    encoder : str, path or callable, optional
+        What embeds their passages, as in `Bags.from_texts`. For a store it is only checked.
+    skip_empty : bool, optional
+        Leave out the documents that have no text, which are otherwise an error.
+    label_names : path, list or dict, optional
+        The names of all labels, even of those that no bag has yet, each perhaps with a description.
+    group_column : str, optional
+        The column of the patients or other groups, whose bags are held out together.
     carry_columns : list of str, optional
-        Columns to keep as text, for explanations.
+        Columns to keep as text, for explanations. By default the positions and times.
     label_separator : str, optional
         What stands between label names, if not "|".
     empty : {"unlabelled", "negative"}, optional
@@ -80,6 +94,8 @@ def read(source: Any, **options: Any) -> Bags:
 def ingest(source: Any, store: PathLike, *, append: bool = False, overwrite: bool = False, **options: Any) -> Bags:
     """Copy what `read` would give into a store, all or nothing, without holding it in memory.
 
+    If embedding is interrupted, the same call goes on from the blocks that were finished.
+
     Parameters
     ----------
     source : path, data frame, Bags or arrays
@@ -99,15 +115,33 @@ def ingest(source: Any, store: PathLike, *, append: bool = False, overwrite: boo
     request = Request(ReadOptions.checked(options))
     if append:
         Folder(store, KIND)  # it must be there already
-    with writing(store, KIND, overwrite=overwrite or append) as writer:
+    scratch = current_scratch()
+    job = nullcontext(scratch) if scratch.location else using(Scratch(beside(locate(store))))
+    with job as scratch, writing(store, KIND, overwrite=overwrite or append) as writer:
         if append:
             check_appendable(writer)
             old = open_store(store)
-            new = read_source(source, replace(request, known_features=old.feature_names or ()), writer)
-            append_bags(writer, old, new)
+            new = read_source(source, _for_the_store(request, old), writer)
+            check_can_follow(old, new)
+            append_bags(writer, old, _embedded_for_a_store(new, scratch))
         else:
-            put_bags(writer, read_source(source, request, writer), "ingest")
+            put_bags(writer, _embedded_for_a_store(read_source(source, request, writer), scratch), "ingest")
     return open_store(store)
+
+
+def _for_the_store(request: Request, store: Bags) -> Request:
+    return replace(
+        request,
+        known_features=store.feature_names or (),
+        known_encoder=store.encoder,
+        known_carried=list(store.carried_columns),
+    )
+
+
+def _embedded_for_a_store(bags: Bags, scratch: Scratch) -> Bags:
+    if not awaits_embedding(bags.instance_column):
+        return bags
+    return replace(bags, instance_column=embed_resumably(bags.instance_column, scratch))
 
 
 def read_aloud(source: Any, request: Request) -> Bags:
@@ -116,13 +150,23 @@ def read_aloud(source: Any, request: Request) -> Bags:
     for note in bags.notes:
         if note.startswith(LEFT_OUT) and not was_read_before:
             warnings.warn(note, stacklevel=3)
-    return bags
+    return embedded(bags)
 
 
 def read_source(source: Any, request: Request, writer: Writer | None = None) -> Bags:
-    """With a writer, the readers that stream put the instances straight into its folder."""
+    """With a writer, the readers that stream put the instances straight into its folder.
+
+    Raw documents aren't embedded yet, so that the caller can refuse them, or take only some, before that slow work.
+    """
     options = request.options
-    with sources.opened(source, options.labels) as found:
+    names = None if options.label_names is None else read_label_names(options.label_names, options.encoding)
+    bags = with_encoder(_read_with_labels(source, request, writer), request)
+    return bags if names is None else with_label_names(bags, names)
+
+
+def _read_with_labels(source: Any, request: Request, writer: Writer | None) -> Bags:
+    options = request.options
+    with sources.opened(source, request) as found:
         labels = found.label_file if options.labels is None else options.labels
         if labels is None:
             refuse_unused(request, found.options, found.kind)

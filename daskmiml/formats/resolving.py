@@ -14,20 +14,29 @@ from daskmiml.formats import cells, names
 from daskmiml.formats.families import largest_family, the_vector, vocabulary
 from daskmiml.formats.marks import Mark, mark_of
 from daskmiml.formats.names import LABEL_PREFIX, is_a, stem
-from daskmiml.formats.options import MOST_FEATURES, MOST_LABELS, Request, check_limit, left_out_note, option
+from daskmiml.formats.options import MOST_FEATURES, MOST_LABELS, OF_TEXT, Request, check_limit, left_out_note, option
 from daskmiml.formats.picking import Picks
 from daskmiml.formats.schema import Column, Declared, Schema, as_list
+from daskmiml.formats.text_columns import find_text_column
+from daskmiml.text.passages import SPAN_COLUMN, TEXT_COLUMN
 
 REFUSALS = {"reject", "rejected", "ignore", "skip", "wrong"}
 
 
-def resolve(columns: Sequence[Column], request: Request, declared: Declared) -> Schema:
-    """The schema of a source of instances."""
+def resolve(columns: Sequence[Column], request: Request, declared: Declared, *, may_be_text: bool = False) -> Schema:
+    """The schema of a source of instances, or of one that `may_be_text`."""
     resolver = Resolver(columns, request, declared)
+    if may_be_text:
+        resolver.find_text()
     resolver.find_ids()
     resolver.find_labels()
+    if request.bags_are != "files":
+        resolver.find_group()
     resolver.guess_label_columns()
-    resolver.find_features()
+    if resolver.schema.text:
+        resolver.leave_out_the_rest()
+    else:
+        resolver.find_features()
     schema = resolver.schema
     if request.options.labels is None:
         resolver.check_label_options()
@@ -60,11 +69,41 @@ class Resolver:
             listed=declared.listed,
             unnamed_features=declared.unnamed_features,
             verbatim=declared.complete,
+            encoder=declared.encoder,
+            label_descriptions=declared.label_descriptions,
         )
         carried = self.picks["carry_columns"] or self._unclaimed(declared.carried)
         self.schema.carried = {name: declared.carried.get(name, tidy(name)) for name in carried}
         self.known_features = self._known_features()
         self.take(self.picks["ignore_columns"])
+
+    def find_text(self) -> None:
+        """The columns of raw documents, if the source has those and not features."""
+        request = self.request
+        asked = request.options.given() & OF_TEXT - set(request.optional)
+        of_features = request.options.given() & {"feature_columns", "fill"}
+        has_features = bool(of_features or self.known_features or self.declared.complete)
+        text = self.picks["text_column"]
+        if not text and not has_features:
+            usable = [name for name in self._data_columns() if not self._is_a_label(name)]
+            numbers = [self.columns[name] for name in usable if self.columns[name].kind in ("number", "vector")]
+            numbers = [column for column in numbers if column.name not in self.picks.owners]
+            unclaimed = [name for name in self.free if name not in self.picks.owners and not self._is_a_label(name)]
+            is_expected = bool(asked) or request.known_encoder is not None
+            text = as_list(
+                find_text_column([self.columns[name] for name in unclaimed], numbers, is_expected=is_expected)
+            )
+        if not text and asked and not self.declared.encoder:
+            advice = f"if it has one, give {option('text_column')}"
+            raise InputError(f"has no column of documents, so {option(min(asked))} doesn't apply; {advice}")
+        if text and of_features:
+            raise InputError(f"give {option('text_column')} or {option(min(of_features))}, not both")
+        self.schema.text = self.take(text)
+        if text:  # the passages are carried anyway, under names of their own
+            self.schema.encoder = None
+            carried = {column: name for column, name in self.schema.carried.items() if column not in text}
+            is_taken = (TEXT_COLUMN, SPAN_COLUMN).__contains__
+            self.schema.carried = {column: f"{name}_" if is_taken(name) else name for column, name in carried.items()}
 
     def find_ids(self) -> None:
         schema = self.schema
@@ -79,10 +118,13 @@ class Resolver:
             schema.bag = self._claim_the_sheets_key()
             if schema.bag is not None:
                 return
+        if schema.text:
+            schema.bag = schema.bag or self._claim_the_documents_id()
+            return
         self._check_bag_is_no_label()
         for name in filter(self._may_be_the_bag, self.guessable()):
             has = "no bag_id column" if schema.bag is None else f"the column {schema.bag!r}"
-            settle = f"{option('bag_column')} or {option('ignore_columns')}"
+            settle = f"{option('bag_column')}, {option('group_column')} or {option('ignore_columns')}"
             raise InputError(f"has {has}, and {name!r} may be the bags' ids; name it in {settle}")
 
     def find_labels(self) -> None:
@@ -102,6 +144,23 @@ class Resolver:
         flags = [name for name in self.guessable() if folded(name) == names.LABELLED and self.columns[name].holds_marks]
         flags = self._unclaimed(as_list(declared.labelled)) or flags[:1]
         self.schema.labelled = next(iter(self.take(flags)), None)
+
+    def find_group(self) -> None:
+        def may_be_one(name: str) -> bool:
+            column = self.columns[name]
+            is_a_feature = name in self.picks.owners or (self.request.labels_apart and name in self._data_columns())
+            is_a_mark = column.holds_marks and not is_a(names.IDENTIFIER, name)
+            return column.kind != "vector" and not (is_a_feature or is_a_mark or column.has_fractions())
+
+        found = self.picks["group_column"] or self._unclaimed(as_list(self.declared.group))
+        if self.request.options.group_column is None:
+            # Beside a text, "subject" and "case" say what it is about.
+            usable = [
+                name for name in self.guessable() if not (self.schema.text and is_a(names.GROUP_OR_CATEGORY, name))
+            ]
+            usable += [name for name in self.schema.carried if name in self.free and not self.declared.complete]
+            found += [name for pattern in names.GROUPS for name in usable if is_a(pattern, name) and may_be_one(name)]
+        self.schema.group = next(iter(self.take(found[:1])), None)
 
     def take_labels(self, of_names: list[str], of_marks: list[str]) -> None:
         """Either one column of label names, or a column of marks for each label."""
@@ -129,7 +188,7 @@ class Resolver:
         marked = [c for c in usable if c.name in guessable and stem(c.name) not in stems and c.holds_marks]
         is_one_family = len(stems) == 1 and stems.total() > 1
         has_vectors = any(column.kind == "vector" for column in usable)
-        if marked and (self.picks["feature_columns"] or has_vectors or is_one_family):
+        if marked and (self.picks["feature_columns"] or has_vectors or is_one_family or schema.text):
             self.take_labels([], [column.name for column in marked])
             schema.notes.append(f"Took the 0/1 columns {some(schema.label_columns, 8)} as labels.")
         elif stems and (binary := [column.name for column in marked if column.kind == "number"]):
@@ -166,16 +225,22 @@ class Resolver:
         else:
             features = self._guess_features()
         if not features:
-            advice = f"if some are features, name them in {option('feature_columns')}"
+            advice = f"name its features in {option('feature_columns')}, or its documents in {option('text_column')}"
             raise InputError(f"has no numeric column to take as a feature, only {some(self.columns, 8)}; {advice}")
         check_limit(len(features), MOST_FEATURES, "features")
         schema.features = {name: self.declared.features.get(name, tidy(name)) for name in self.take(features)}
         schema.vectors = [name for name in features if self.columns[name].kind == "vector"]
-        if chosen:
-            return
+        self._carry_positions()
+        if not chosen:
+            self.leave_out_the_rest()
+
+    def leave_out_the_rest(self) -> None:
+        schema = self.schema
         left_out = [name for name in self.free if name not in schema.carried]
         # What a store or an export has beside the chosen labels was plainly not asked for.
         schema.notes += left_out_note([name for name in left_out if not self._is_declared_and_unwanted(name)])
+        if titles := [name for name in left_out if schema.text and is_a(names.TITLE, name)]:
+            schema.notes.append(f"To read {titles[0]!r} with the text, name both in {option('text_column')}.")
         schema.blank = [name for name in self._data_columns() if self.columns[name].kind == "blank"]
 
     def guessable(self) -> list[str]:
@@ -206,6 +271,34 @@ class Resolver:
         by_name = [name for wanted in usual for name in candidates if folded(name) == wanted]
         found = self.picks[key] or self._unclaimed(as_list(declared)) or by_name
         return next(iter(self.take(found[:1])), None)
+
+    def _carry_positions(self) -> None:
+        """So that explanations can say where an instance is."""
+        if self.declared.complete or self.request.options.carry_columns is not None:
+            return
+        schema = self.schema
+        wanted = self.request.known_carried
+        positions = [name for name in self.free if names.is_a_position(name) and name not in schema.carried]
+        schema.positions = [name for name in positions if wanted is None or tidy(name) in wanted]
+        schema.carried |= {name: tidy(name) for name in schema.positions}
+        if not self.picks["feature_columns"]:
+            schema.notes += left_out_note(schema.positions, "as not features, but carried as positions or times")
+
+    def _claim_the_documents_id(self) -> str | None:
+        """A row is a document, so a column such as doc_id or filename can only name it."""
+
+        def names_a_document(name: str) -> bool:
+            column = self.columns[name]
+            if is_a(names.ROW_NUMBER, name) or column.kind in ("vector", "blank") or self._is_a_label(name):
+                return False
+            is_of_several = is_a(names.GROUP_WORD, name) or is_a(names.ANNOTATION, name) or column.repeats()
+            is_a_leading_id = name == next(iter(self.columns)) and is_a(names.IDENTIFIER, name)
+            return is_a(names.DOCUMENT_ID, name) or (is_a_leading_id and not is_of_several)
+
+        found = list(filter(names_a_document, self.guessable()))[:1]
+        for name in self.take(found):
+            self.schema.notes.append(f"Took {name!r} for the documents' ids.")
+        return next(iter(found), None)
 
     def _claim_the_sheets_key(self) -> str | None:
         """The column that the data shares with its label file, unless that has plain ids for the data's rows."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -56,6 +57,9 @@ class Declared:
     labelled: str | None = None
     features: Mapping[str, str] = field(default_factory=dict)
     carried: Mapping[str, str] = field(default_factory=dict)
+    group: str | None = None
+    encoder: dict[str, Any] | None = None  # its record
+    label_descriptions: Mapping[str, str] = field(default_factory=dict)
     index: Sequence[str] = ()  # as pandas has: never features
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column of labels
     numbers_its_classes: bool = False  # so that such a column's cells are places in its `class_names`
@@ -78,6 +82,11 @@ class Schema:
     features: dict[str, str] = field(default_factory=dict)
     vectors: list[str] = field(default_factory=list)  # the features that hold several numbers a cell
     carried: dict[str, str] = field(default_factory=dict)
+    positions: list[str] = field(default_factory=list)  # those carried unasked, which a later file may lack
+    group: str | None = None
+    text: list[str] = field(default_factory=list)  # of raw documents, which then have no features
+    encoder: dict[str, Any] | None = None
+    label_descriptions: Mapping[str, str] = field(default_factory=dict)
     blank: list[str] = field(default_factory=list)  # left out only because their first cells are
     class_names: Sequence[str] | None = None
     numbers_its_classes: bool = False
@@ -89,7 +98,7 @@ class Schema:
 
     @property
     def feature_names(self) -> list[str] | None:
-        return None if self.vectors or self.unnamed_features else list(self.features.values())
+        return None if self.vectors or self.unnamed_features or not self.features else list(self.features.values())
 
     @property
     def mark_columns(self) -> list[str]:
@@ -100,6 +109,8 @@ class Schema:
         roles = {
             "bag": as_list(self.bag),
             "instance id": as_list(self.instance_id),
+            "group": as_list(self.group),
+            "text": self.text,
             "labels": as_list(self.labels) + self.mark_columns,
             "features": list(self.features),
             "carried": list(self.carried),

@@ -12,6 +12,7 @@ from daskmiml.formats.options import SELECTING, Request
 from daskmiml.formats.picking import matching
 from daskmiml.formats.resolving import resolve
 from daskmiml.formats.schema import Column, Declared, Schema
+from daskmiml.text.passages import SPAN_COLUMN, TEXT_COLUMN
 
 
 def selected(bags: Bags, request: Request) -> Bags:
@@ -21,7 +22,7 @@ def selected(bags: Bags, request: Request) -> Bags:
         bags = bags.with_labels(bags.labels, empty=options.empty)
     if not options.given() & SELECTING:
         return bags
-    layout = replace(layout_of(bags), bag=None, instance_id=None, labelled=None)
+    layout = replace(layout_of(bags), bag=None, instance_id=None, labelled=None, group=None)
     schema = _schema(bags, layout, request)
     if bags.feature_names is not None and schema.feature_names != bags.feature_names:
         places = _places(list(schema.features.values()), bags.feature_names)
@@ -34,7 +35,9 @@ def selected(bags: Bags, request: Request) -> Bags:
             labels = replace(labels, listed=False).hiding(np.diff(labels.unknown.indptr) == len(labels.names))
         bags = replace(bags, labels=labels)
     carried = {name: bags.carried_columns[name] for name in schema.carried.values()}
-    ids = {role: columns for role, columns in bags.schema.items() if role in ("bag", "instance id")}
+    if bags.has_text:  # which the members for text need
+        carried |= {name: bags.carried_columns[name] for name in (TEXT_COLUMN, SPAN_COLUMN)}
+    ids = {role: columns for role, columns in bags.schema.items() if role in ("bag", "instance id", "group", "text")}
     roles = ids | schema.roles()
     if left_out := bags.schema.get("left out", []) + roles.get("left out", []):
         roles["left out"] = left_out

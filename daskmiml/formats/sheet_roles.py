@@ -35,6 +35,7 @@ def resolve_sheet(
         resolver.guess_labels()
     else:
         resolver.check_no_other_labels()
+    resolver.find_group()
     resolver.check_label_options()
     resolver.check_no_verdicts()
     unused = [name for name in resolver.free if not is_a(names.ROW_NUMBER, name)]

@@ -66,6 +66,8 @@ def check_no_totals(bags: Bags) -> None:
 def to_batch(table: pa.Table, schema: Schema) -> Batch:
     _check_columns(table, schema)
     table = without_blank_rows(table)
+    for name in set(schema.positions) - set(table.column_names):
+        table = table.append_column(name, pa.nulls(len(table)))
     values, sizes = _features(table, schema)
     rows = np.arange(len(table)) if sizes is None else np.repeat(np.arange(len(table)), sizes)
 
@@ -83,7 +85,8 @@ def to_batch(table: pa.Table, schema: Schema) -> Batch:
         extras["instance_ids"] = cells.instance_ids(of_instances(schema.instance_id), verbatim=schema.verbatim)
     bags = None if schema.bag is None else cells.ids(table[schema.bag], verbatim=schema.verbatim).take(rows)
     labels = label_cells(table, schema)
-    return Batch(values, bags, labels and labels.take(rows), extras, rows)
+    groups = None if schema.group is None else cells.groups(table[schema.group], verbatim=schema.verbatim).take(rows)
+    return Batch(values, bags, labels and labels.take(rows), extras, rows, groups=groups)
 
 
 def without_blank_rows(table: pa.Table) -> pa.Table:
@@ -95,19 +98,21 @@ def without_blank_rows(table: pa.Table) -> pa.Table:
 def _check_columns(table: pa.Table, schema: Schema) -> None:
     present = set(table.column_names)
     needed = {name for role, columns in schema.roles().items() if role != "left out" for name in columns}
-    if missing := sorted(needed - present):
+    if missing := sorted(needed - present - set(schema.positions)):
         raise RowError(0, f"and those after it lack the column {some(missing)}")
     if extra := sorted(present - set(schema.columns)):
         raise RowError(0, f"and those after it have the column {some(extra)}, which the first rows lack")
     for name in present.intersection(schema.blank):
         column = table[name]
-        is_data = cells.kind_of(column, untyped=True) == "number" and not schema.vectors
+        is_data = cells.kind_of(column, untyped=True) == "number" and not (schema.vectors or schema.text)
         if is_data or (schema.labels is None and holds_marks(column)):
             settle = f"{option('feature_columns')}, {option('label_columns')} or {option('ignore_columns')}"
             raise InputError(f"the column {name!r} is blank in the first rows but not later; name it in {settle}")
 
 
 def _features(table: pa.Table, schema: Schema) -> cells.Vectors:
+    if schema.text:
+        return cells.Vectors(np.column_stack([cells.documents(table[name]) for name in schema.text]), None)
     if not schema.vectors:
         return cells.Vectors(_numbers(table.select(list(schema.features))), None)
     parts = [

@@ -12,6 +12,7 @@ from daskmiml.data.bags import Bags
 from daskmiml.errors import InputError
 from daskmiml.formats import delimited, frames, parquet, spreadsheets
 from daskmiml.formats.collect import Batch, Collector
+from daskmiml.formats.documents import DocumentCollector
 from daskmiml.formats.faults import NoRowsError, naming
 from daskmiml.formats.files import File
 from daskmiml.formats.options import ReadOptions, Request, option
@@ -57,7 +58,7 @@ def read_table(table: Table, request: Request, writer: Writer | None) -> Bags:
 
 def read_files(files: list[File], request: Request, writer: Writer | None) -> Bags:
     """The parts of one table. The first that has rows decides the schema, which the others must fit."""
-    options = replace(request.options, labels=None)
+    options = replace(request.options, labels=None, encoder=None, label_names=None)  # tasks need none of them
     if len(files) == 1:
         return read_table(open_table(files[0], options), request, writer)
     are_parts = all(PART.fullmatch(file.stem) for file in files)
@@ -97,16 +98,16 @@ def _collector(table: Table, request: Request, writer: Writer | None) -> Collect
         for _ in table.parts(()):  # which names a fault in the first rows
             pass
         raise NoRowsError("has no rows of data")
-    schema = resolve(table.columns(), request, table.declared)
+    schema = resolve(table.columns(), request, table.declared, may_be_text=True)
     schema.notes[:0] = table.notes
     if schema.bag is None:
         schema.notes.append("There is no bag column, so each row is a bag.")
-    return Collector(schema, request.options, writer)
+    return (DocumentCollector if schema.text else Collector)(schema, request.options, writer)
 
 
 def _finish(collector: Collector, table: Table) -> Bags:
     bags = collector.finish()
-    if collector.schema.bag in table.untyped:
+    if collector.schema.bag in table.untyped and not collector.schema.text:
         check_no_totals(bags)
     return bags
 

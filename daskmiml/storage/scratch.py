@@ -220,6 +220,11 @@ def scratch(
     return using(Scratch(location, cache, always=folder is not None))
 
 
+def beside(output: Place) -> Place:
+    """Where a job that writes `output` has its scratch folder by default."""
+    return output.parent / f".{output.name}.scratch"
+
+
 def remove_with(owner: object, folder: Place) -> None:
     """Remove a folder that only `owner` knows of, once that is dropped or the process ends."""
     weakref.finalize(owner, _remove_if_made_here, folder, os.getpid())

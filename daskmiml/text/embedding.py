@@ -13,7 +13,7 @@ from daskmiml.runtime.machine import available_memory
 from daskmiml.runtime.resources import check_on_workers
 from daskmiml.runtime.tasks import compute_in_order, constant, task
 from daskmiml.storage.digests import digest
-from daskmiml.storage.scratch import Scratch, Stage, current_scratch
+from daskmiml.storage.scratch import Scratch, current_scratch
 from daskmiml.text.choosing import to_record
 from daskmiml.text.encoder import Encoder
 
@@ -49,17 +49,11 @@ def embed_into_memory(instances: Array) -> np.ndarray:
         size = format_bytes(total_bytes(instances))
         raise InputError(f"the passages' vectors take {size}, too much for memory; `ingest` them into a store")
     source = embed_resumably(instances, current_scratch())
-    blocks = between(source.edges) if isinstance(source, Blocked) else _cut(slice(0, len(source)))
-    stage = None if isinstance(source, Blocked) else EMBEDDING
-    vectors = np.empty(source.shape, source.dtype)
-    results = compute_in_order((block(source, rows) for rows in blocks), len(blocks), stage)
-    for rows, part in zip(blocks, results, strict=True):
-        vectors[rows] = part
-    return vectors
+    return _embed_now(source) if awaits_embedding(source) else np.asarray(source)
 
 
 def embed_resumably(instances: Array, scratch: Scratch) -> Array:
-    """Embed now into the scratch space, where that is worth it, and otherwise leave the instances waiting."""
+    """Embed a few into memory, and many into the scratch space. Those that are cheap to make again go on waiting."""
     whole = instances
     while isinstance(whole, Subset):
         whole = whole.whole
@@ -68,14 +62,25 @@ def embed_resumably(instances: Array, scratch: Scratch) -> Array:
     encoder.prepare()  # here first, so that a model is fetched once and not by every worker
     record = to_record(encoder)
     check_on_workers(digest(record), f"can't run the encoder {encoder}", type(encoder).prepare, encoder)
+    if len(instances) <= MOST_PASSAGES:
+        return _embed_now(instances)
     is_text = whole.passages.dtype == TEXT
     if not (scratch.location and encoder.is_costly and is_text and whole is instances):
         return instances
 
     scratch.require(total_bytes(instances))
-    stage: Stage = scratch.stage("embedding", record, *_digests(whole.passages))
+    stage = scratch.stage("embedding", record, *_digests(whole.passages))
     ranges, loads = stage.run(len(whole), _cut, whole.block, EMBEDDING)
     return Blocked.over(ranges, loads, encoder.width)
+
+
+def _embed_now(instances: Array) -> np.ndarray:
+    blocks = _cut(slice(0, len(instances)))
+    vectors = np.empty(instances.shape, instances.dtype)
+    results = compute_in_order((block(instances, rows) for rows in blocks), len(blocks), EMBEDDING)
+    for rows, part in zip(blocks, results, strict=True):
+        vectors[rows] = part
+    return vectors
 
 
 def _cut(rows: slice) -> list[slice]:

@@ -12,12 +12,14 @@ import scipy.sparse as sp
 
 from daskmiml.components import component
 from daskmiml.data.bags import Bags
+from daskmiml.formats.documents import embedded
 from daskmiml.formats.files import File, files_of, natural_order
 from daskmiml.formats.sources import is_readable, is_store
 from daskmiml.runtime.arrays import held_if_small, natural_blocks, total_bytes
 from daskmiml.storage.digests import digest
 from daskmiml.storage.paths import PathLike, Place, filesystem, is_path, locate, names_in
 from daskmiml.storage.records import RECORD
+from daskmiml.text.passages import TEXT_COLUMN
 
 STRETCH_BYTES = 16_000_000
 
@@ -81,7 +83,7 @@ def list_sources(location: PathLike, leave_out: Iterable[PathLike]) -> Listing:
 def stamp(source: PathLike, options: dict[str, Any]) -> str:
     """Changes when reading might give something else: with any file of the source, its label file, or an option."""
     place = locate(source)
-    beside = [options[name] for name in ("labels", "label_xml") if is_path(options.get(name))]
+    beside = [options[name] for name in ("labels", "label_xml", "label_names") if is_path(options.get(name))]
     xml = File.at(place).sibling(".xml") if File.at(place).ending == ".arff" else None
     places = [place, *map(locate, beside), *([xml.place] if xml else [])]
     files = [file for each in places for file in _files_that_tell(each)]
@@ -93,13 +95,23 @@ def in_batches(bags: Bags, first: int, size: int) -> Iterator[Bags]:
     """The bags from `first` on. A store is read many batches at a time, so that few chunks are read twice."""
     step = size * max(STRETCH_BYTES * len(bags) // (size * total_bytes(bags.instance_column) + 1), 1)
     for top in range(first, len(bags), step):
-        stretch = bags[top : top + step]
+        stretch = embedded(bags[top : top + step])
         stretch = replace(stretch, instance_column=held_if_small(stretch.instance_column))
+        if stretch.has_text:
+            stretch = replace(stretch, carried_columns=dict(stretch.carried))
         yield from (stretch[start : start + size] for start in range(0, len(stretch), size))
 
 
 def checksum(bags: Bags, before: int = 0) -> int:
-    """Of the instances. It can be carried on from `before`."""
+    """Of the instances. It can be carried on from `before`.
+
+    For documents it is of their passages, so that those which were taken earlier needn't be embedded again.
+    """
+    if bags.has_text:
+        passages = bags.carried_columns[TEXT_COLUMN]
+        for rows in natural_blocks(passages):
+            before = _of_items(passages[rows].tolist(), before)
+        return before
     for rows in natural_blocks(bags.instance_column):
         before = zlib.crc32(np.ascontiguousarray(bags.instance_column[rows], "<f4").data, before)
     return before

@@ -20,6 +20,7 @@ import pyarrow.parquet
 from daskmiml.data.bags import Bags
 from daskmiml.errors import DaskMIMLError, InputError, StoreError, counted, some
 from daskmiml.estimators.mupnd import BatchResult, MuPND
+from daskmiml.formats.documents import embedded
 from daskmiml.formats.faults import NoRowsError
 from daskmiml.formats.options import BY_FORMAT, LABEL_CELLS, ReadOptions, Request
 from daskmiml.formats.output import is_parquet, ranking_output, ranking_table, stream_tables
@@ -93,7 +94,11 @@ class Run:
         with locked(self._place) as self._lock:
             self._checkpoint = self._open(model, training)
             n_before = self._checkpoint.model.n_seen_
-            beside = [self.reading.get("labels"), *(output.path for output in self._outputs)]
+            beside = [
+                self.reading.get("labels"),
+                self.reading.get("label_names"),
+                *(output.path for output in self._outputs),
+            ]
             listing = list_sources(source, [training, self.state, *filter(None, beside)])
             if listing.passed_over:
                 self.say(f"Passed over {some(listing.passed_over)}: hidden, or not of a known format")
@@ -117,7 +122,7 @@ class Run:
         if record is None or not record["complete"]:
             mark = stamp(training, self.reading)
             bags = self._read_training(training, None)
-            checkpoint = Checkpoint(model.fit(bags), _of_training(bags)._replace(stamp=mark))
+            checkpoint = Checkpoint(model.fit(embedded(bags)), _of_training(bags)._replace(stamp=mark))
             checkpoint.save(self.state, self._lock)
         else:
             checkpoint = load_checkpoint(self.state)
@@ -155,15 +160,23 @@ class Run:
         options = ReadOptions.checked(self.reading)
         optional = options.given() if is_store(training) and options.labels is None else BY_FORMAT
         known_features = (model and model.feature_names_) or ()
-        return self._read(training, Request(options, known_features=known_features, optional=optional))
+        encoder = None if model is None else model.encoder_
+        request = Request(options, known_features=known_features, known_encoder=encoder, optional=optional)
+        return self._read(training, request)
 
     def _read_input(self, place: Place) -> Bags:
         empty = self.reading.get("empty") or (None if self.use_labels else "unlabelled")
-        options = ReadOptions.checked({**self.reading, "labels": None, "empty": empty})
+        options = ReadOptions.checked({**self.reading, "labels": None, "label_names": None, "empty": empty})
         model = self._checkpoint.model
         # The training data may be of another kind, and have labels and further columns that the input lacks.
-        optional = options.given() if is_store(place) else {*BY_FORMAT, *LABEL_CELLS, "ignore_columns"}
-        bags = self._read(place, Request(options, known_features=model.feature_names_ or (), optional=optional))
+        optional = (
+            options.given()
+            if is_store(place)
+            else {*BY_FORMAT, *LABEL_CELLS, "ignore_columns", "group_column", "text_column"}
+        )
+        known_features = model.feature_names_ or ()
+        request = Request(options, known_features=known_features, known_encoder=model.encoder_, optional=optional)
+        bags = self._read(place, request)
         try:
             model.decision_function(bags[:1])
         except InputError as error:

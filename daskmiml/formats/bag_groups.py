@@ -1,0 +1,57 @@
+"""Each bag's group, from what its rows say."""
+
+import numpy as np
+
+from daskmiml.errors import InputError
+from daskmiml.formats import names
+from daskmiml.formats.cells import Coded
+from daskmiml.formats.options import ReadOptions, option
+from daskmiml.formats.schema import Schema
+from daskmiml.runtime.arrays import TEXT, Array
+
+FEWEST_GROUPS = 6  # a column called just "group", "case" or "subject" that has fewer values is a category
+
+
+class BagGroups:
+    """One row may give a bag's group, but two mustn't disagree."""
+
+    def __init__(self, schema: Schema, options: ReadOptions) -> None:
+        self.schema = schema
+        self.was_named = options.group_column is not None or schema.verbatim
+        self._groups: dict[int, str] = {}
+        self._divided_bag: int | None = None
+
+    def add(self, bags: np.ndarray, groups: Coded) -> None:
+        _, firsts = np.unique(bags * len(groups.values) + groups.codes, return_index=True)
+        for bag, code in zip(bags[firsts].tolist(), groups.codes[firsts].tolist(), strict=True):
+            group = groups.values[code]
+            if group and self._groups.setdefault(bag, group) != group:
+                self._divided_bag = bag
+
+    def finish(self, ids: Array, notes: list[str]) -> np.ndarray | None:
+        """A column that was only guessed, and turns out not to hold groups, loses that role in the schema."""
+        column = self.schema.group
+        if column is None:
+            return None
+        doubt = None
+        if self._divided_bag is not None:
+            doubt = f"the bag {str(ids[self._divided_bag])!r} has several values in it"
+        if doubt and self.was_named:
+            raise InputError(f"{column!r} can't be the {option('group_column')}: {doubt}")
+        has_few_values = len(set(self._groups.values())) < FEWEST_GROUPS
+        if has_few_values and names.is_a(names.GROUP_OR_CATEGORY, column) and not self.was_named:
+            doubt = f"it has few values. If they are groups, give {option('group_column')}"
+        if doubt:
+            notes.append(f"Didn't take {column!r} for the bags' groups, since {doubt}.")
+            self.schema.group = None
+            return None
+        if not self.was_named:
+            notes.append(f"Took {column!r} for the bags' groups, which are held out together.")
+        return np.array([self._groups.get(bag, "") for bag in range(len(ids))], TEXT)
+
+
+def first_known(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
+    """For each bag its group in `first`, or else in `second`."""
+    if first is None or second is None:
+        return second if first is None else first
+    return np.where(first == "", second, first)
