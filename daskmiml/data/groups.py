@@ -6,7 +6,9 @@ import numpy as np
 
 from daskmiml.data.label_cells import is_missing, tidy
 from daskmiml.errors import InputError
+from daskmiml.kernels.copies import first_places
 from daskmiml.runtime.arrays import TEXT
+from daskmiml.runtime.blocks import cut_whole_bags
 
 
 def as_groups(groups: Any, n_bags: int) -> np.ndarray | None:
@@ -24,8 +26,29 @@ def group_numbers(groups: np.ndarray | None, n_bags: int) -> np.ndarray:
     rows = np.arange(n_bags)
     if groups is None:
         return rows
-    _, first_rows, places = np.unique(groups, return_index=True, return_inverse=True)
-    return np.where(groups == "", rows, first_rows[places])
+    return np.where(groups == "", rows, first_places(groups))
+
+
+def count_groups(numbers: np.ndarray) -> int:
+    return int(np.count_nonzero(np.bincount(numbers)))
+
+
+def has_groups(numbers: np.ndarray) -> bool:
+    """Whether any two bags have the same number."""
+    return count_groups(numbers) < len(numbers)
+
+
+def with_their_groups(rows: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """These rows and all others of their groups, ascending."""
+    return np.flatnonzero(np.isin(numbers, numbers[rows]))
+
+
+def in_whole_groups(numbers: np.ndarray, size: int) -> list[np.ndarray]:
+    """All places, in runs of about `size` that split no group."""
+    order = np.argsort(numbers, kind="stable")
+    _, starts = np.unique(numbers[order], return_index=True)
+    offsets = np.r_[starts, len(order)]
+    return [order[offsets[run.start] : offsets[run.stop]] for run in cut_whole_bags(offsets, size)]
 
 
 def _group_name(cell: Any) -> str:

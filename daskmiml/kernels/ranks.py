@@ -1,6 +1,7 @@
 """Loops over labels: the ranking measures of each bag, and sharing bags out among folds."""
 
 import numpy as np
+import scipy.sparse as sp
 
 from daskmiml.kernels.jit import kernel
 
@@ -107,3 +108,33 @@ def stratify(
                 rows_left[label] -= 1
         if rarest == no_label:
             return folds
+
+
+def stratify_groups(shares: sp.csr_array, n_folds: int) -> np.ndarray:
+    """Each group's fold. `shares` is (n_groups, n_columns), such as each group's share of each label's bags.
+
+    The groups with the largest shares go first, each to the fold where it adds least to the sum of the folds'
+    squared shares. If one column is positive for all groups, an empty fold costs least, so none stays empty.
+    """
+    order = np.argsort(-shares.power(2).sum(axis=1), kind="stable")
+    totals = np.zeros((shares.shape[1], n_folds))
+    return _fill_folds(order, shares.indptr.astype(np.int64), shares.indices.astype(np.int64), shares.data, totals)
+
+
+@kernel
+def _fill_folds(
+    order: np.ndarray, starts: np.ndarray, columns: np.ndarray, shares: np.ndarray, totals: np.ndarray
+) -> np.ndarray:
+    folds = np.zeros(len(order), np.int64)
+    for group in order:
+        least_cost = np.inf
+        for fold in range(totals.shape[1]):
+            cost = 0.0
+            for cell in range(starts[group], starts[group + 1]):
+                cost += shares[cell] * totals[columns[cell], fold]
+            if cost < least_cost:
+                least_cost = cost
+                folds[group] = fold
+        for cell in range(starts[group], starts[group + 1]):
+            totals[columns[cell], folds[group]] += shares[cell]
+    return folds

@@ -102,10 +102,9 @@ def leave_groups_out_of_features(
     ridge: Ridge, features: np.ndarray, targets: np.ndarray, fitted: np.ndarray, groups: np.ndarray | None
 ) -> np.ndarray:
     """For features: the same for some of the training rows, which must include all the rows of their groups."""
-    whitened = transposed_times(ridge.root, features.T)
-    held_out = leave_one_out(targets, fitted, np.einsum("ij,ij->j", whitened, whitened))
+    held_out = leave_one_out(targets, fitted, ridge.leverages(features))
     for members in _groups_by_size(groups):
-        own = whitened.T[members]
+        own = transposed_times(ridge.root, features[members.ravel()].T).T.reshape(*members.shape, -1)
         remaining = np.eye(members.shape[1]) - HIGHEST_LEVERAGE * (own @ own.transpose(0, 2, 1))
         held_out[members] = targets[members] - np.linalg.solve(remaining, targets[members] - fitted[members])
     return held_out
