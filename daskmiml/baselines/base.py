@@ -1,6 +1,8 @@
 """What the baselines share: scaling, a limit on size, and calibration on a held-out fifth."""
 
+import math
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,6 +10,8 @@ import numpy as np
 
 from daskmiml.components import component
 from daskmiml.data.bags import Bags
+from daskmiml.data.grouping import groups_for_a_fit
+from daskmiml.data.groups import count_groups, has_groups
 from daskmiml.data.labels import Labels
 from daskmiml.data.regroup import block_of_bags
 from daskmiml.data.workspace import SAMPLE_ROWS, Workspace
@@ -20,7 +24,7 @@ from daskmiml.members.member import Member
 from daskmiml.runtime.arrays import Array, Blocked
 from daskmiml.runtime.blocks import cut_whole_bags
 from daskmiml.runtime.tasks import share, task
-from daskmiml.scoring.calibration import calibrate
+from daskmiml.scoring.calibration import Calibration, calibrate
 from daskmiml.scoring.folds import held_out_parts
 
 # Of the labelled bags. Their distances or features then take about a gigabyte.
@@ -28,6 +32,7 @@ MOST_BAGS = 12_000
 MOST_INSTANCES = 100_000
 MOST_VALUES = 100_000_000
 BLOCK_INSTANCES = 4096
+FEWEST_HELD_OUT_GROUPS = 30  # a fifth with fewer says little however many bags it has, so further fifths follow
 
 
 class Classifier(Protocol):
@@ -91,12 +96,38 @@ class Baseline(Ranker):
         frequencies = labels.frequencies()
         member = BaselineMember(scaling, self._fit(bags, rng), frequencies)
 
-        truth = np.empty((0, len(frequencies)))
-        held_out = truth
-        for rows in held_out_parts(bags.labels, len(bags) // 5 + 1, seed)[:1]:
-            held = bags[rows]
+        def scores_without(rows: np.ndarray) -> np.ndarray:
             others = bags[np.delete(np.arange(len(bags)), rows)]
             without = BaselineMember(Scaling(), self._fit(others, rng), frequencies)
-            truth = np.asarray(held.labels)
-            held_out = without.scores(held.instances, held.offsets)
-        return Fitted(member, calibrate(truth, held_out, frequencies))
+            held = bags[rows]
+            return without.scores(held.instances, held.offsets)
+
+        groups = groups_for_a_fit(workspace, labels)[labels.labelled]
+        return Fitted(member, calibrate_on_a_fifth(bags.labels, groups, frequencies, seed, scores_without))
+
+
+def calibrate_on_a_fifth(
+    labels: Labels,
+    groups: np.ndarray,
+    frequencies: np.ndarray,
+    seed: int,
+    scores_without: Callable[[np.ndarray], np.ndarray],
+    most_rows: int | None = None,
+) -> Calibration:
+    """All the bags are labelled. `scores_without(rows)` scores some by a fit on the others.
+
+    The calibration itself may be kept to about `most_rows` of each fifth.
+    """
+    parts = held_out_parts(labels, len(labels), seed, groups)
+    n_wanted = FEWEST_HELD_OUT_GROUPS if has_groups(groups) else 1
+    truth = [np.empty((0, len(frequencies)), np.float32)]
+    scores = truth.copy()
+    n_held = 0
+    for rows in parts:
+        kept = slice(None, None, 1 if most_rows is None else math.ceil(len(rows) / most_rows))
+        truth.append(labels[rows[kept]])
+        scores.append(scores_without(rows)[kept])
+        n_held += count_groups(groups[rows])
+        if n_held >= n_wanted:
+            break
+    return calibrate(np.concatenate(truth), np.concatenate(scores), frequencies)

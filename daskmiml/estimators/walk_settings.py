@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskmiml.data.grouping import groups_for_a_fit
+from daskmiml.data.groups import count_groups, has_groups
 from daskmiml.data.labels import Labels
 from daskmiml.data.workspace import Workspace
 from daskmiml.graph.links import GraphSettings
-from daskmiml.members.walk import Settings, held_out_scores
-from daskmiml.scoring.folds import held_out_parts, held_out_size
+from daskmiml.members.walk import HeldOut, Settings, held_out_scores
+from daskmiml.scoring.folds import held_out_parts, held_out_size, split_labelled
 from daskmiml.scoring.validation import choose_best
 from daskmiml.storage.digests import digest
 
@@ -55,12 +57,12 @@ class TrialSample(NamedTuple):
 class Trials:
     """Settings tried on one corpus with the same held-out bags."""
 
-    def __init__(self, workspace: Workspace, labels: Labels, parts: list[np.ndarray], options: Options) -> None:
+    def __init__(self, workspace: Workspace, labels: Labels, held: HeldOut, options: Options) -> None:
         self.workspace = workspace
         self.labels = labels
-        self.parts = parts
+        self.held = held
         self.options = options
-        self.truth = labels[np.concatenate(parts)]
+        self.truth = labels[np.concatenate(held.parts)]
         self.scores: dict[Settings, np.ndarray] = {}
 
     def best(self, default: Settings, candidates: list[Settings], stage: str = "Choosing settings") -> Settings:
@@ -82,18 +84,19 @@ class Trials:
     def _walk(self, settings: Settings, stage: str) -> None:
         if settings not in self.scores:
             variants = self._variants(settings)
-            scores = held_out_scores(self.workspace, self.labels, self.parts, variants, stage)
+            scores = held_out_scores(self.workspace, self.labels, self.held, variants, stage)
             self.scores.update(zip(variants, scores, strict=True))
 
 
 def choose(workspace: Workspace, labels: Labels, options: Options, seed: int) -> Choice:
     """Vary one costly setting at a time, on a sample of a large corpus; then the free ones on all of it."""
     best = options.first()
-    parts = held_out_parts(labels, held_out_size(labels), seed)
+    groups = groups_for_a_fit(workspace, labels)
+    parts = held_out_parts(labels, held_out_size(labels), seed, groups)
     if not parts:
         nothing = np.empty((0, labels.shape[1]))
         return Choice(best, truth=nothing, scores=nothing)
-    whole = Trials(workspace, labels, parts, options)
+    whole = Trials(workspace, labels, HeldOut(parts, groups), options)
     if max(len(options.scaling), len(options.sharpness), len(options.alpha)) > 1:
         trials = _affordable(whole, seed)
         best = trials.best(best, [_with_graph(best, scaling=name) for name in options.scaling])
@@ -114,25 +117,38 @@ def _affordable(whole: Trials, seed: int) -> Trials:
     if labels.shape[1] > MANY_LABELS:
         commonest = np.argsort(-labels.counts(), kind="stable")[:TRIAL_LABELS]
         labels = labels.take_columns(np.sort(commonest))
-    on_a_sample = _on_a_sample(whole.workspace, labels, whole.options, seed)
+    on_a_sample = _on_a_sample(whole, labels, seed)
     if on_a_sample is not None:
         return on_a_sample
-    return whole if labels is whole.labels else Trials(whole.workspace, labels, whole.parts, whole.options)
+    return whole if labels is whole.labels else Trials(whole.workspace, labels, whole.held, whole.options)
 
 
-def _on_a_sample(workspace: Workspace, labels: Labels, options: Options, seed: int) -> Trials | None:
+def _on_a_sample(whole: Trials, labels: Labels, seed: int) -> Trials | None:
     """How far labels must spread depends on the share of bags that have them, so the sample keeps that share."""
-    sample = workspace.remembered(trial_sample, digest(workspace.labelled))
+    sample = whole.workspace.remembered(trial_sample, digest(whole.workspace.labelled))
     if sample is None:
         return None
     n_shown = max(int(labels.labelled.mean() * len(sample.rows)), FEWEST_SHOWN)
     labels = labels.take(sample.rows)
-    spare = np.random.default_rng(seed).permutation(np.flatnonzero(labels.labelled))[n_shown:]
-    if len(spare) < n_shown:
-        parts = held_out_parts(labels, held_out_size(labels), seed)
-        return Trials(sample.workspace, labels, parts, options) if parts else None
-    held, unused = np.split(spare, [held_out_size(labels)])
-    return Trials(sample.workspace, labels.hiding(unused), [np.sort(held)], options)
+    groups = whole.held.groups[sample.rows]
+    if count_groups(groups[labels.labelled]) < 2:
+        return None
+    if labels.labelled.sum() < 2 * n_shown:
+        parts = held_out_parts(labels, held_out_size(labels), seed, groups)
+        return Trials(sample.workspace, labels, HeldOut(parts, groups), whole.options)
+    shown, spare = _shown_and_spare(labels, groups, n_shown, seed)
+    held = np.sort(spare[: held_out_size(labels)])
+    unused = np.setdiff1d(np.flatnonzero(labels.labelled), np.r_[shown, held])
+    return Trials(sample.workspace, labels.hiding(unused), HeldOut([held], groups), whole.options)
+
+
+def _shown_and_spare(labels: Labels, groups: np.ndarray, n_shown: int, seed: int) -> list[np.ndarray]:
+    """Two sets of labelled rows in random order, which have no group in common."""
+    rng = np.random.default_rng(seed)
+    if not has_groups(groups[labels.labelled]):
+        return np.split(rng.permutation(np.flatnonzero(labels.labelled)), [n_shown])
+    first, second = split_labelled(labels, 2, rng, groups)
+    return [rng.permutation(first)[:n_shown], rng.permutation(second)]
 
 
 def trial_sample(workspace: Workspace, _which_are_labelled: str) -> TrialSample | None:

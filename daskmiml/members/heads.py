@@ -11,16 +11,17 @@ from daskmiml.components import component
 from daskmiml.data.bags import Bags
 from daskmiml.data.labels import Labels
 from daskmiml.features.bag_features import BagFeatures, features_now
-from daskmiml.features.kept import Recipe, kept_blocks, kept_features, pools_of
+from daskmiml.features.kept import Recipe, kept_features, pools_of
 from daskmiml.features.pools import CentroidPool, ExtremesPool, MaxPool, MeanPool, Pool
 from daskmiml.kernels.gaussian import Landmarks
-from daskmiml.members.kernel_ridge import BagKernel, Equations, Fit, KernelRidge, fit_exact, fit_from_equations
+from daskmiml.members.kernel_ridge import BagKernel, Fit, KernelRidge, fit_exact
+from daskmiml.members.landmark_fits import FITTING, Head, fit_on_landmarks
 from daskmiml.members.member import Member
 from daskmiml.members.training import USUAL_PRICE, Candidate, Training, Trial
 from daskmiml.runtime.arrays import Array
 from daskmiml.runtime.blocks import between
 from daskmiml.runtime.resources import memory_per_thread
-from daskmiml.runtime.tasks import compute, compute_in_order, constant, share, task
+from daskmiml.runtime.tasks import compute, constant, task
 from daskmiml.scoring.blending import blend
 
 # No scaling or pool is best on every corpus, so these differ as much as they can, and the blend picks among them.
@@ -35,9 +36,7 @@ RECIPES = (
 MOST_WHITENED_FEATURES = 1024  # whitening is cubic in the number of features
 LANDMARK_BAGS = 2000  # solving is cubic in these, and scoring linear
 MOST_REFITTED = 4  # heads that go on from the trial to all the labelled bags, where each costs far more
-EQUATION_BLOCK_BYTES = 130_000_000  # a block's equations are as large however few bags it has, so blocks are large
 BYTES_PER_LANDMARK_PAIR = 48  # while one head is solved: its Gram matrix, system and factor in float64, and copies
-FITTING = "Fitting members"
 
 
 @component("ridge-head")
@@ -129,9 +128,11 @@ def _exact_fits(
 
     kernels = training.shared_work(("bag kernels", shared_rows.tobytes()), pools, make_kernels)
     rows_of_the_kernel = constant(np.flatnonzero(training.labels.labelled[shared_rows]))
-    targets = constant(training.labelled.labels.take(training.places_of(shared_rows)).targets())
+    places = training.places_of(shared_rows)
+    targets = constant(training.labelled.labels.take(places).targets())
+    groups = constant(training.groups[places])
     tasks = [
-        task(fit_exact, kernel, rows_of_the_kernel, targets, strength)
+        task(fit_exact, kernel, rows_of_the_kernel, targets, strength, groups)
         for kernel, strength in zip(kernels, strengths, strict=True)
     ]
     return compute(tasks, stage)
@@ -140,51 +141,13 @@ def _exact_fits(
 def _landmark_fits(
     training: Training, landmark_places: np.ndarray, pools: list[Pool], strengths: list[float]
 ) -> list[Fit]:
-    """For any number of labelled bags: each block's features are added into the normal equations."""
-    workspace = training.workspace
-    held_targets = constant(training.labelled.labels.take(training.held_places).targets())
+    """For any number of labelled bags."""
     # All the heads at once where memory allows, which keeps the threads busy; otherwise one by one.
     fit_together = memory_per_thread() > MOST_REFITTED * BYTES_PER_LANDMARK_PAIR * len(landmark_places) ** 2
     fits: list[Fit] = []
-    for group in [slice(None)] if fit_together else between(np.arange(len(pools) + 1)):
-        of_landmarks = kept_features(workspace, training.labelled_rows[landmark_places], pools[group])
-        of_held = kept_features(workspace, training.labelled_rows[training.held_places], pools[group])
-        sharpnesses = map(bag_sharpness, pools[group])
-        landmarks = compute([task(Landmarks.at, *pair) for pair in zip(of_landmarks, sharpnesses, strict=True)])
-        equations = _summed_equations(training, pools[group], landmarks)
-        solves = [
-            task(
-                fit_from_equations,
-                constant(equations[head]),
-                constant(landmarks[head]),
-                strength,
-                of_held[head],
-                held_targets,
-            )
-            for head, strength in enumerate(strengths[group])
-        ]
-        fits += compute(solves, FITTING)
+    for batch in [slice(None)] if fit_together else between(np.arange(len(pools) + 1)):
+        features = kept_features(training.workspace, training.labelled_rows[landmark_places], pools[batch])
+        sharpnesses = map(bag_sharpness, pools[batch])
+        landmarks = compute([task(Landmarks.at, *pair) for pair in zip(features, sharpnesses, strict=True)])
+        fits += fit_on_landmarks(training, list(map(Head, pools[batch], landmarks, strengths[batch])))
     return fits
-
-
-def _summed_equations(training: Training, pools: list[Pool], landmarks: list[Landmarks]) -> list[Equations]:
-    budget = min(memory_per_thread() // 6, EQUATION_BLOCK_BYTES)  # the rest is for the equations themselves
-    kernel_bytes = 8 * len(landmarks[0].partners)
-    blocks = kept_blocks(training.workspace, training.labelled_rows, pools, kernel_bytes, budget)
-    shared_landmarks = share(landmarks, 2)
-    tasks = (
-        task(_equations, features, constant(training.labelled.labels.take(rows)), shared_landmarks)
-        for rows, features in zip(blocks.ranges, blocks.tasks, strict=True)
-    )
-    results = compute_in_order(tasks, len(blocks.tasks), FITTING, per_thread=1)
-    totals = [Equations(np.array(first.gram), np.array(first.moments)) for first in next(results)]
-    for parts in results:
-        for total, part in zip(totals, parts, strict=True):
-            total.gram[:] += part.gram
-            total.moments[:] += part.moments
-    return totals
-
-
-def _equations(features: list[np.ndarray], labels: Labels, landmarks: list[Landmarks]) -> list[Equations]:
-    targets = labels.targets() if labels.unknown.nnz else labels.positive
-    return [Equations.of(own, targets, marks) for own, marks in zip(features, landmarks, strict=True)]

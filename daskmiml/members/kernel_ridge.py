@@ -9,8 +9,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskmiml.components import component
+from daskmiml.data.groups import in_whole_groups
 from daskmiml.kernels.gaussian import Landmarks
-from daskmiml.kernels.ridge import ReducedRidge, Ridge, leave_one_out
+from daskmiml.kernels.ridge import ReducedRidge, Ridge, leave_groups_out, leave_groups_out_of_features
 
 STRENGTHS = 10 ** np.arange(-2.5, 1.1, 1 / 3)  # of the penalty, about a factor of two apart
 FIRST_TRIED = 7  # a strength of 0.7, near the best on most corpora
@@ -38,7 +39,7 @@ class KernelRidge(NamedTuple):
 
 class Fit(NamedTuple):
     model: KernelRidge
-    held_out: np.ndarray  # leave-one-out scores
+    held_out: np.ndarray  # scores, each made without the labels of the bag's group
 
 
 class BagKernel:
@@ -67,10 +68,17 @@ class BagKernel:
         return self.landmarks.partners.nbytes + self._kernel.nbytes * (1 + len(self._factors))
 
 
-def fit_exact(kernel: BagKernel, rows: np.ndarray, targets: np.ndarray, strength: float | None = None) -> Fit:
+def fit_exact(
+    kernel: BagKernel,
+    rows: np.ndarray,
+    targets: np.ndarray,
+    strength: float | None = None,
+    groups: np.ndarray | None = None,
+) -> Fit:
     """With each of these rows of the kernel a landmark, and no other bag seen.
 
-    The default strength is where the leave-one-out error stops falling.
+    `groups` has a number for each row; by default each is held out alone. The default strength is where the
+    held-out error stops falling.
     """
     n_bags = len(kernel.landmarks.partners)
     gone = np.setdiff1d(np.arange(n_bags), rows)
@@ -81,8 +89,8 @@ def fit_exact(kernel: BagKernel, rows: np.ndarray, targets: np.ndarray, strength
     def fit(strength: float) -> Fit:
         ridge = ReducedRidge(kernel.ridge(strength), gone) if len(gone) else kernel.ridge(strength)
         coefficients = ridge.solve(padded_targets)[rows]
-        errors = coefficients / ridge.inverse_diagonal()[rows, None]
-        return Fit(KernelRidge(landmarks, float(strength), coefficients), targets - errors)
+        held_out = leave_groups_out(ridge, targets, coefficients, groups, rows)
+        return Fit(KernelRidge(landmarks, float(strength), coefficients), held_out)
 
     def error(trial: Fit) -> float:
         return float(np.linalg.norm(trial.held_out - targets))
@@ -115,24 +123,54 @@ class Equations(NamedTuple):
         return cls(gram=kernel.T @ kernel, moments=(targets.T @ kernel).T)
 
 
+class Solution(NamedTuple):
+    """Of summed equations, with the factorisation that holding bags out needs."""
+
+    landmarks: Landmarks
+    strength: float
+    coefficients: np.ndarray  # in float64
+    ridge: Ridge
+
+    @classmethod
+    def of(cls, equations: Equations, landmarks: Landmarks, strength: float) -> "Solution":
+        system = landmarks.among_themselves(JITTER)
+        system += 1
+        system *= strength
+        system += equations.gram
+        system[np.diag_indices_from(system)] += ROUNDING * equations.gram.trace()
+        ridge = Ridge(system)
+        return cls(landmarks, strength, ridge.solve(equations.moments), ridge)
+
+    def model(self) -> KernelRidge:
+        return KernelRidge(self.landmarks, self.strength, self.coefficients.astype(np.float32))
+
+    def held_out(self, features: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """For whole groups of the bags that are in the equations: their scores had their group not been."""
+        held_out = np.empty(targets.shape, np.float32)
+        for rows in in_whole_groups(groups, TILE_ROWS):
+            kernel = _kernel(features[rows], self.landmarks)
+            fitted = kernel @ self.coefficients
+            held_out[rows] = leave_groups_out_of_features(self.ridge, kernel, targets[rows], fitted, groups[rows])
+        return held_out
+
+    def __sizeof__(self) -> int:
+        return self.landmarks.partners.nbytes + self.coefficients.nbytes + self.ridge.root.nbytes
+
+
 def fit_from_equations(
     equations: Equations, landmarks: Landmarks, strength: float, features: np.ndarray, targets: np.ndarray
 ) -> Fit:
     """Solve the summed equations, and leave out in turn each of some of the bags that are in them."""
-    system = landmarks.among_themselves(JITTER)
-    system += 1
-    system *= strength
-    system += equations.gram
-    system[np.diag_indices_from(system)] += ROUNDING * equations.gram.trace()
-    ridge = Ridge(system)
-    del system  # to leave room for the kernel
-    coefficients = ridge.solve(equations.moments)
-    held_out = np.empty(targets.shape, np.float32)
-    for start in range(0, len(features), TILE_ROWS):
-        rows = slice(start, start + TILE_ROWS)
-        kernel = _kernel(features[rows], landmarks)
-        held_out[rows] = leave_one_out(targets[rows], kernel @ coefficients, ridge.leverages(kernel))
-    return Fit(KernelRidge(landmarks, strength, coefficients.astype(np.float32)), held_out)
+    solution = Solution.of(equations, landmarks, strength)
+    return Fit(solution.model(), solution.held_out(features, targets, groups=np.arange(len(features))))
+
+
+def scores_without(
+    equations: Equations, group: Equations, landmarks: Landmarks, strength: float, features: np.ndarray
+) -> np.ndarray:
+    """The scores of some bags by a fit without one group, which may be of any size."""
+    others = Equations(gram=equations.gram - group.gram, moments=equations.moments - group.moments)
+    return Solution.of(others, landmarks, strength).model().scores(features)
 
 
 def _kernel(features: np.ndarray, landmarks: Landmarks) -> np.ndarray:

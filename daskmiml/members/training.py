@@ -11,7 +11,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from daskmiml.data.bags import Bags
-from daskmiml.data.groups import group_numbers
+from daskmiml.data.grouping import groups_for_a_fit
 from daskmiml.data.labels import Labels
 from daskmiml.data.workspace import Workspace
 from daskmiml.members.member import Member
@@ -44,7 +44,7 @@ class Training:
     """What every candidate is given.
 
     *Rows* are of the workspace's bags, and *places* are among the `labelled` ones. Every labelled bag may be trained
-    on. Those at `held_places` must also get scores that are made without their own labels.
+    on. Those at `held_places` must also get scores that are made without the labels of their whole `groups`.
 
     A fold of a cross-validation that hides few labels `shares_work`: `shared_rows` then has the bags of all folds,
     so that label-free work on them is done once and reduced to each fold's. Otherwise it has just the labelled bags.
@@ -57,8 +57,9 @@ class Training:
         self.rng = np.random.default_rng(seed)
         self.labelled_rows = np.flatnonzero(labels.labelled)
         self.labelled = workspace.bags.with_labels(labels)[self.labelled_rows]
-        # For each labelled bag, a number that it shares with the others of its group.
-        self.groups = group_numbers(workspace.bags.groups, len(labels))[self.labelled_rows]
+        # A number that a bag shares with the others of its group, copies included: for each row, and each place.
+        self.groups_by_row = groups_for_a_fit(workspace, labels)
+        self.groups = self.groups_by_row[self.labelled_rows]
 
         n_labelled = len(self.labelled_rows)
         all_folds_rows = np.flatnonzero(workspace.labelled | labels.labelled)  # labelled before any fold was hidden
@@ -119,7 +120,7 @@ class Trial(NamedTuple):
     name: str
     kind: type[Member]
     build: Callable[[], Member]  # called only if it is kept, so costly work can wait until then
-    held_out: np.ndarray  # its scores for the `held_places`, each made without that bag's labels
+    held_out: np.ndarray  # its scores for the `held_places`, each made without the labels of that bag's group
     price: float = USUAL_PRICE  # the share of the blend's held-out error that it must remove
 
 

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from daskmiml.components import component
 from daskmiml.data.bags import Bags
+from daskmiml.data.groups import count_groups, has_groups, with_their_groups
 from daskmiml.data.labels import Labels
 from daskmiml.data.workspace import Workspace
 from daskmiml.features.bag_features import BagFeatures
@@ -30,6 +31,7 @@ from daskmiml.members.member import Member, MoveArrays
 from daskmiml.members.training import USUAL_PRICE, Candidate, Training, Trial
 from daskmiml.runtime.arrays import Array, Mapped, subset
 from daskmiml.runtime.tasks import compute
+from daskmiml.scoring.folds import split_labelled
 
 # An explanation searches again for each bag that it passes through, so it follows only the strongest links.
 TRACED_STEPS = 4
@@ -42,6 +44,13 @@ class Settings(NamedTuple):
     alpha: float
     correction: float
     label_weighting: float
+
+
+class HeldOut(NamedTuple):
+    """Each part is scored in turn, with the labels of its bags' whole groups hidden."""
+
+    parts: list[np.ndarray]  # of rows
+    groups: np.ndarray  # a number for each bag
 
 
 @component("walk", large_fields=("state",))
@@ -145,12 +154,20 @@ class WalkCandidate(Candidate):
         )
         settings = Settings(graph, alpha=0.5, correction=1.0, label_weighting=0.0)
         rows = training.labelled_rows[training.held_places]
-        order = training.rng.permutation(len(rows))
-        parts = np.array_split(rows[order], min(self.N_FOLDS, len(rows)))
-        (scores,) = held_out_scores(training.workspace, training.labels, parts, [settings], "Trying the walk")
+        places = self._parts(training)
+        held = HeldOut([rows[part] for part in places], training.groups_by_row)
+        (scores,) = held_out_scores(training.workspace, training.labels, held, [settings], "Trying the walk")
         build = partial(Walker.fit, training.workspace, training.labels, settings)
         price = self.PRICE if wanted == "auto" else USUAL_PRICE
-        return [Trial("walk", Walker, build, scores[np.argsort(order)], price)]
+        return [Trial("walk", Walker, build, scores[np.argsort(np.concatenate(places))], price)]
+
+    def _parts(self, training: Training) -> list[np.ndarray]:
+        """Places among the held-out bags."""
+        groups = training.groups[training.held_places]
+        n_parts = min(self.N_FOLDS, count_groups(groups))
+        if not has_groups(groups):
+            return np.array_split(training.rng.permutation(len(groups)), n_parts)
+        return split_labelled(training.labelled.labels.take(training.held_places), n_parts, training.rng, groups)
 
     def _is_cheap(self, training: Training) -> bool:
         n_instances, n_features = training.workspace.bags.instance_column.shape
@@ -159,12 +176,15 @@ class WalkCandidate(Candidate):
 
 
 def held_out_scores(
-    workspace: Workspace, labels: Labels, parts: list[np.ndarray], variants: list[Settings], stage: str
+    workspace: Workspace, labels: Labels, held: HeldOut, variants: list[Settings], stage: str
 ) -> list[np.ndarray]:
-    """Each variant's scores for the bags in `parts`, each part hidden in turn. They share a graph and α."""
+    """Each variant's scores for the bags that are held out. The variants share a graph and α."""
     shared = variants[0]
     corrections = tuple({variant.correction for variant in variants})
-    walks = [Walk(labels.hiding(rows), shared.alpha, corrections, rows) for rows in parts]
+    walks = []
+    for rows in held.parts:
+        shown = labels.hiding(with_their_groups(rows, held.groups))
+        walks.append(Walk(shown, shared.alpha, corrections, rows))
     states = run_walks(workspace.remembered(build_graph, shared.graph), walks, stage)
     frequencies = [walk.labels.frequencies() for walk in walks]
 
