@@ -146,7 +146,7 @@ def hamming_loss(truth: Any, predicted: Any) -> float:
     truth : array-like of shape (n_bags, n_labels)
         The true labels: 0 and 1, or -1 and +1, with NaN where unknown. Also `bags.labels`, or each bag's label names.
     predicted : array-like of shape (n_bags, n_labels)
-        Positive where a label is predicted, as from `predict`.
+        1 where a label is predicted and otherwise 0 or -1, as from `predict`. Scores and probabilities are refused.
 
     Returns
     -------
@@ -158,7 +158,7 @@ def hamming_loss(truth: Any, predicted: Any) -> float:
     >>> hamming_loss([[1, 0], [1, 1]], [[1, 0], [1, 0]])
     0.25
     """
-    return _all_metrics(truth, predicted)["hamming_loss"]
+    return _prediction_metrics(truth, predicted)["hamming_loss"]
 
 
 def micro_f1(truth: Any, predicted: Any) -> float:
@@ -169,7 +169,7 @@ def micro_f1(truth: Any, predicted: Any) -> float:
     truth : array-like of shape (n_bags, n_labels)
         The true labels: 0 and 1, or -1 and +1, with NaN where unknown. Also `bags.labels`, or each bag's label names.
     predicted : array-like of shape (n_bags, n_labels)
-        Positive where a label is predicted, as from `predict`.
+        1 where a label is predicted and otherwise 0 or -1, as from `predict`. Scores and probabilities are refused.
 
     Returns
     -------
@@ -181,7 +181,7 @@ def micro_f1(truth: Any, predicted: Any) -> float:
     >>> micro_f1([[1, 0], [1, 1]], [[1, 0], [1, 0]])
     0.8
     """
-    return _all_metrics(truth, predicted)["micro_f1"]
+    return _prediction_metrics(truth, predicted)["micro_f1"]
 
 
 def macro_f1(truth: Any, predicted: Any) -> float:
@@ -194,7 +194,7 @@ def macro_f1(truth: Any, predicted: Any) -> float:
     truth : array-like of shape (n_bags, n_labels)
         The true labels: 0 and 1, or -1 and +1, with NaN where unknown. Also `bags.labels`, or each bag's label names.
     predicted : array-like of shape (n_bags, n_labels)
-        Positive where a label is predicted, as from `predict`.
+        1 where a label is predicted and otherwise 0 or -1, as from `predict`. Scores and probabilities are refused.
 
     Returns
     -------
@@ -206,7 +206,20 @@ def macro_f1(truth: Any, predicted: Any) -> float:
     >>> macro_f1([[1, 0], [1, 1]], [[1, 0], [1, 0]])
     0.5
     """
-    return _all_metrics(truth, predicted)["macro_f1"]
+    return _prediction_metrics(truth, predicted)["macro_f1"]
+
+
+def _prediction_metrics(truth: Any, predicted: Any) -> dict[str, float]:
+    """No one threshold suits every model's scores or probabilities, so none is assumed."""
+    predicted = _as_matrix(predicted)
+    is_decided = np.isin(predicted, (-1, 0, 1))
+    if not is_decided.all():
+        row = np.argwhere(~is_decided)[0, 0]
+        raise InputError(
+            f"predicted labels must be 0/1 or -1/+1, but row {row} holds {predicted[~is_decided][0]:g}; "
+            "give the result of predict, or apply a threshold, as in probabilities >= 0.5"
+        )
+    return _all_metrics(truth, predicted)
 
 
 def _all_metrics(truth: Any, values: Any) -> dict[str, float]:

@@ -8,7 +8,7 @@ from sklearn import metrics as reference
 import daskmiml as dm
 from daskmiml.graph import neighbors
 from daskmiml.runtime.arrays import Mapped
-from daskmiml.scoring import calibration
+from daskmiml.scoring import calibration, tallies
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -57,9 +57,18 @@ def test_metrics_take_dask_and_lazy_arrays(name, kind):
     rng = np.random.default_rng(0)
     truth = rng.choice([0, 1, np.nan], (30, 4), p=[0.6, 0.3, 0.1])
     values = rng.normal(size=(30, 4)).astype(np.float32)
+    if name in tallies.PREDICTION:
+        values = np.sign(values)
     metric = getattr(dm.metrics, name)
     assert metric(truth, converted(values)) == metric(truth, values)
     assert metric(converted(truth), converted(values)) == metric(truth, values)
+
+
+@pytest.mark.parametrize("name", tallies.PREDICTION)
+@pytest.mark.parametrize("values", [[[0.99, 0.01]], [[1.2, -0.3]], [[1, np.nan]]])
+def test_scores_and_probabilities_are_not_taken_for_predictions(name, values):
+    with pytest.raises(dm.InputError, match="apply a threshold"):
+        getattr(dm.metrics, name)([[1, 0]], values)
 
 
 @pytest.mark.parametrize("seed", range(5))
