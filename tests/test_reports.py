@@ -44,7 +44,7 @@ def page(run, tmp_path):
 
 def test_a_report_is_self_contained_and_users_text_stays_text(page):
     parsed = Page(page.read_text())
-    assert len(parsed.sources) == 3
+    assert len(parsed.sources) == 4
     assert all(source.startswith("data:image/") for source in parsed.sources)
     assert not {"script", "b", "link"} & set(parsed.tags)
     assert NASTY in parsed.texts

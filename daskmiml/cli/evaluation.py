@@ -1,5 +1,6 @@
 """The command that measures rankers."""
 
+import warnings
 from typing import Any
 
 import click
@@ -8,6 +9,9 @@ import daskmiml as dm
 from daskmiml.cli import options
 from daskmiml.cli.console import print_json, print_table, say
 from daskmiml.cli.ranking import METHODS, searches
+
+SHOWN_LABELS = 20  # the commonest; more would scroll the rest away
+JSON_MATRIX_CLASSES = 100  # a larger matrix is nearly all zeros, and only its other cells are given
 
 
 def _methods(_context: Any, _parameter: Any, given: tuple[str, ...]) -> list[str]:
@@ -29,11 +33,23 @@ def _methods(_context: Any, _parameter: Any, given: tuple[str, ...]) -> list[str
     help=f"One or several of {', '.join(METHODS)}; or all.",
 )
 @searches
-@click.option("--folds", type=click.IntRange(2), show_default="10", help="Stratified folds of the labelled bags.")
+@click.option(
+    "--folds", type=click.IntRange(2), show_default="10", help="Stratified folds of whole groups of labelled bags."
+)
+@click.option("--predictions", metavar="FILE", help="Also write the out-of-fold predictions, as .csv or .parquet.")
+@click.option(
+    "--top",
+    type=click.IntRange(1),
+    show_default="all",
+    help="Labels a bag in the predictions, besides any others true or predicted.",
+)
+@click.option(
+    "--baseline/--no-baseline", default=True, help="Also measure ridge regression on each bag's mean instance."
+)
 @options.seed
 @options.as_json
 @options.report
-@options.overwrite("report")
+@options.overwrite("report or file of predictions")
 @options.reads_data
 @options.runs_on_dask
 @options.uses_scratch
@@ -42,6 +58,9 @@ def evaluate(
     methods: list[str],
     search: dict[str, Any],
     folds: int | None,
+    predictions: str | None,
+    top: int | None,
+    baseline: bool,
     seed: int,
     as_json: bool,
     report: str | None,
@@ -49,30 +68,84 @@ def evaluate(
     reading: dict[str, Any],
 ) -> None:
     """Cross-validate on the labelled bags of DATA."""
-    from daskmiml.scoring.tallies import TITLES
+    from daskmiml.formats.output import predictions_output
     from daskmiml.workflows.comparison_report import comparison_sections
+    from daskmiml.workflows.cross_validation import SplitGroupsWarning
     from daskmiml.workflows.page import check_report, write_report
+    from daskmiml.workflows.prediction_file import write_predictions
 
+    if top and not predictions:
+        raise click.UsageError("--top needs --predictions")
     if report:
         check_report(report, overwrite=overwrite)
+    if predictions:
+        predictions_output(predictions, overwrite=overwrite).check()
     bags = options.read_data(data, reading, aloud=not as_json)
     models = {name: METHODS[name](seed, **search) for name in methods}
-    results = dm.compare(models, bags, folds, seed, explain=bool(report))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SplitGroupsWarning)  # it is printed with the results
+        results = dm.compare(models, bags, folds, seed, explain=bool(report), baseline=baseline)
     if as_json:
         print_json({name: _as_json(result) for name, result in results.items()})
     else:
-        say(f"{len(results[methods[0]].folds)} folds of {bags.labelled.sum():,} labelled bags, mean ± s.d.\n")
-        rows = [
-            (title, *(f"{r.mean[m]:.3f} ± {r.std[m]:.3f}" for r in results.values())) for m, title in TITLES.items()
-        ]
-        print_table([("", *results), *rows, ("seconds", *(f"{result.seconds:.1f}" for result in results.values()))])
+        _tell(results)
+    if predictions:
+        out_of_fold = {name: result.out_of_fold for name, result in results.items()}
+        write_predictions(out_of_fold, predictions, top, overwrite=overwrite)
     if report:
         title = f"{click.format_filename(data, shorten=True)}: {bags.summary()}"
-        write_report(report, title, comparison_sections(results, bags.label_names), overwrite=overwrite)
+        write_report(report, title, comparison_sections(results), overwrite=overwrite)
+
+
+def _tell(results: dict[str, Any]) -> None:
+    from daskmiml.workflows import evaluation_tables as tables
+
+    first = next(iter(results.values()))
+    everything = tables.with_baseline(results)
+    say("\n".join([str(first.grouping), *first.grouping.cautions]))
+    if first.baseline is not None:
+        say(tables.BASELINE_TEXT)
+    say(f"\n{len(first.folds)} folds of {first.grouping.n_bags:,} labelled bags, mean ± s.d.\n")
+    print_table(tables.folds_table(everything))
+    say(f"\n{tables.OVERALL_TEXT}\n")
+    print_table(tables.overall_table(everything))
+    say(f"\n{tables.LABELS_TEXT}\n")
+    print_table(tables.labels_table(everything, SHOWN_LABELS))
+    if len(first.per_label) > SHOWN_LABELS:
+        say(f"These are the commonest of {len(first.per_label):,} labels. --json and --report have them all.")
+    for name, result in results.items():
+        if result.confusion is not None:
+            say(f"\nConfusion matrix of {name}\n")
+            print_table(tables.confusion_table(result.confusion))
+    say()
 
 
 def _as_json(result: Any) -> dict[str, Any]:
+    baseline = None if result.baseline is None else _measures_as_json(result.baseline)
+    return {**_measures_as_json(result), "grouping": result.grouping._asdict(), "baseline": baseline}
+
+
+def _measures_as_json(result: Any) -> dict[str, Any]:
     mean = result.mean
     std = result.std
     metrics = {name: {"mean": mean[name], "std": std[name], "folds": v.tolist()} for name, v in result.per_fold.items()}
-    return {**metrics, "seconds": result.seconds}
+    return {
+        **metrics,
+        "seconds": result.seconds,
+        "per_label": {name: _record_as_json(measures) for name, measures in result.per_label.items()},
+        "precision_at": {str(k): estimate._asdict() for k, estimate in result.precision_at.items()},
+        "confusion": None if result.confusion is None else _confusion_as_json(result.confusion),
+    }
+
+
+def _record_as_json(record: Any) -> dict[str, Any]:
+    return {name: value if isinstance(value, int) else value._asdict() for name, value in record._asdict().items()}
+
+
+def _confusion_as_json(confusion: Any) -> dict[str, Any]:
+    return {
+        "classes": confusion.classes,
+        "counts": confusion.counts.tolist() if len(confusion.classes) <= JSON_MATRIX_CLASSES else None,
+        "cells": [cell._asdict() for cell in confusion.cells()],
+        "accuracy": confusion.accuracy._asdict(),
+    }

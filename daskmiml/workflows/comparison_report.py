@@ -1,12 +1,14 @@
 """The sections of a page that compares rankers."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskmiml.scoring.intervals import Estimate
 from daskmiml.scoring.tallies import TITLES, Tally
-from daskmiml.workflows.cross_validation import Evaluation
+from daskmiml.workflows import evaluation_tables as tables
+from daskmiml.workflows.evaluation import Evaluation
 from daskmiml.workflows.page import Picture, Section, new_figure, picture
 
 PLOTTED_METRICS = ("average_precision", "one_error", "micro_f1", "macro_f1")  # the table has them all
@@ -17,6 +19,9 @@ SMALL_DOTS_FROM_LABELS = 200  # so many large dots would hide one another
 LOG_SCALE_PAST_LABELS = 30  # among many labels most are rare, and would crowd at the left
 MARGIN_INCHES = 1.1  # for a plot's title and axis
 METHOD_INCHES = 0.3  # for a method's line of dots
+PLOTTED_LABELS = 20  # the commonest get a line each; the table has them all
+INTERVAL_INCHES = 0.12  # for one method's interval on one label
+LABEL_CHARACTERS = 28  # keeps a long name from squeezing the plot
 
 
 class LabelResults(NamedTuple):
@@ -37,33 +42,73 @@ class LabelResults(NamedTuple):
         )
 
 
-def comparison_sections(results: Mapping[str, Evaluation], label_names: list[str]) -> list[Section]:
-    totals = {name: Tally.total([fold.tally for fold in result.folds]) for name, result in results.items()}
-    worst = (_worst(name, result) for name, result in results.items())
-    return [_methods(results), _calibration(totals), _labels(totals, label_names), *worst]
+def comparison_sections(results: Mapping[str, Evaluation]) -> list[Section]:
+    first = next(iter(results.values()))
+    everything = tables.with_baseline(results)
+    totals = {name: Tally.total([fold.tally for fold in result.folds]) for name, result in everything.items()}
+    sections = [_folds(first), _methods(everything)]
+    sections.append(_table("Overall", tables.OVERALL_TEXT, tables.overall_table(everything)))
+    sections.append(_label_intervals(everything))
+    for name, result in results.items():
+        if result.confusion is not None:
+            text = "Bags, by their true class and the one that was predicted."
+            sections.append(_table(f"Confusion matrix: {name}", text, tables.confusion_table(result.confusion)))
+    sections += [_calibration(totals), _labels(totals, list(first.per_label))]
+    if len(first.per_label) > 1:  # a single label can't be ranked badly
+        sections += [_worst(name, result) for name, result in results.items()]
+    return sections
+
+
+def _table(title: str, text: str, table: tables.Table, plot: Picture | None = None) -> Section:
+    return Section(title=title, text=text, picture=plot, header=table[0], rows=table[1:])
+
+
+def _folds(result: Evaluation) -> Section:
+    grouping = result.grouping
+    count = f"{len(result.folds)} folds of {grouping.n_bags:,} labelled bags."
+    return Section(title="Folds", text=" ".join([count, str(grouping), *grouping.cautions]))
+
+
+def _label_intervals(results: Mapping[str, Evaluation]) -> Section:
+    names = tables.commonest_labels(results)[:PLOTTED_LABELS]
+    n_lines = len(results) + 1  # for each label, with a blank one
+    figure, (auc_axes, precision_axes) = new_figure(2, height=MARGIN_INCHES + INTERVAL_INCHES * n_lines * len(names))
+    for place, (method, result) in enumerate(results.items()):
+        heights = np.arange(len(names)) + (place - (len(results) - 1) / 2) / n_lines
+        measures = [result.per_label[name] for name in names]
+        _plot_estimates(auc_axes, heights, [each.roc_auc for each in measures], f"C{place}", method)
+        _plot_estimates(precision_axes, heights, [each.average_precision for each in measures], f"C{place}", None)
+    auc_axes.axvline(0.5, color="0.7", linewidth=1, zorder=0)
+    auc_axes.set_yticks(range(len(names)), [name[:LABEL_CHARACTERS] for name in names], parse_math=False)
+    precision_axes.set_yticks(range(len(names)), [""] * len(names))
+    for title, axes in {"ROC AUC": auc_axes, "average precision": precision_axes}.items():
+        axes.set(title=title, xlim=(-0.02, 1.02), ylim=(len(names) - 0.5, -0.5))
+    figure.legend(loc="outside lower center", ncols=len(results), frameon=False)
+    text = f"{tables.LABELS_TEXT} The lines are 95% intervals, and the commonest labels come first."
+    plot = picture(figure, "The commonest labels' intervals")
+    return _table("ROC AUC and average precision", text, tables.labels_table(results), plot)
+
+
+def _plot_estimates(axes: Any, heights: np.ndarray, estimates: list[Estimate], color: str, name: str | None) -> None:
+    axes.hlines(heights, [each.low for each in estimates], [each.high for each in estimates], color=color)
+    axes.plot([each.value for each in estimates], heights, "o", color=color, markersize=4, label=name)
 
 
 def _methods(results: Mapping[str, Evaluation]) -> Section:
     height = MARGIN_INCHES + METHOD_INCHES * len(results)
-    figure, panels = new_figure(len(PLOTTED_METRICS), height=height)
-    for axes, metric in zip(panels, PLOTTED_METRICS, strict=True):
+    metrics = [name for name in PLOTTED_METRICS if name in next(iter(results.values())).metrics]
+    figure, panels = new_figure(len(metrics), height=height)
+    for axes, metric in zip(panels, metrics, strict=True):
         for place, result in enumerate(results.values()):
             axes.plot(result.per_fold[metric], np.full(len(result.folds), place), "o", alpha=0.4, markersize=4)
             axes.plot(result.mean[metric], place, "k|", markersize=16)
         axes.set(title=TITLES[metric], ylim=(len(results) - 0.5, -0.5))
         tick_labels = list(results) if axes is panels[0] else [""] * len(results)
         axes.set_yticks(range(len(results)), tick_labels)
-    rows = []
-    for method, result in results.items():
-        cells = [f"{result.mean[metric]:.3f}±{result.std[metric]:.3f}" for metric in TITLES]
-        rows.append([method, *cells, f"{result.seconds:.1f}"])
-    return Section(
-        title="Methods",
-        text="Each dot is a fold. Higher is better for average precision and F1, lower for the rest.",
-        picture=picture(figure, "Each method's folds"),
-        header=["method", *TITLES.values(), "seconds"],
-        rows=rows,
-    )
+    text = "Mean ± s.d. over the folds; each dot is one. Higher is better for precision and F1, lower for the rest."
+    if tables.BASELINE in results:
+        text += f" {tables.BASELINE_TEXT}"
+    return _table("Methods", text, tables.folds_table(results), picture(figure, "Each method's folds"))
 
 
 def _calibration(totals: Mapping[str, Tally]) -> Section:
@@ -97,8 +142,8 @@ def _labels(totals: Mapping[str, Tally], names: list[str]) -> Section:
         cells = ["" if np.isnan(column[label]) else f"{column[label]:.2f}" for column in columns]
         rows.append([names[label], f"{support[label]:,}", *cells])
     return Section(
-        title="Labels",
-        text="Each dot is a label. The commonest are listed first.",
+        title="Precision and recall",
+        text="Of the predicted labels. Each dot is a label. The commonest are listed first.",
         picture=_labels_plot(results, len(names)),
         header=header,
         rows=rows,

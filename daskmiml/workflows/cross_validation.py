@@ -1,13 +1,16 @@
 """Cross-validation that keeps every bag in the corpus and hides only labels."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
 
+from daskmiml.baselines.bag_means import fit_bag_means
 from daskmiml.data.bags import Bags
 from daskmiml.data.labels import Labels
 from daskmiml.data.workspace import Workspace
@@ -16,89 +19,47 @@ from daskmiml.estimators.fitted import Fitted
 from daskmiml.estimators.model import input_bags
 from daskmiml.estimators.ranker import Ranker, check_size, fit_in, works_in_memory
 from daskmiml.runtime.arrays import block, natural_blocks
+from daskmiml.runtime.blocks import between
 from daskmiml.runtime.machine import inside_a_task
 from daskmiml.runtime.progress import current_listener
 from daskmiml.runtime.tasks import compute_in_order, constant, share, task
-from daskmiml.scoring.folds import stratified_folds
-from daskmiml.scoring.tallies import PREDICTION, RANKING, TITLES, Tally, tally_block
+from daskmiml.scoring.calibration import Calibration
+from daskmiml.scoring.tallies import TalliedBlock, Tally, tally_block
+from daskmiml.workflows.evaluation import Evaluation, Fold, Miss
+from daskmiml.workflows.fold_plan import FoldPlan, Folds, Split, plan_folds
+from daskmiml.workflows.out_of_fold import MeasuredBags, OutOfFold, room_for_scores
 
-FOLDS = 10  # as in the papers
 WORST_BAGS = 3  # of each fold
 
-Folds = int | Sequence[tuple[Any, Any]] | None
+Learn = Callable[[Workspace, Labels], Fitted]
 
 
-class Miss(NamedTuple):
-    """A badly ranked bag."""
-
-    average_precision: float
-    bag_id: str
-    true_labels: list[str]
-    top_label: str
-    key_instance: Any  # for the top label
-    key_text: str  # of its carried columns
+class SplitGroupsWarning(UserWarning):
+    """Folds split a group. The result's `grouping` says so too."""
 
 
-class Split(NamedTuple):
-    hidden: np.ndarray  # the rows whose labels the fit doesn't get: all but the training rows
-    test: np.ndarray
+class Job(NamedTuple):
+    """What the methods of one comparison share."""
+
+    bags: Bags
+    workspace: Workspace
+    plan: FoldPlan
+    measured: MeasuredBags
 
 
-class Fold(NamedTuple):
-    tally: Tally
-    worst: list[Miss]
-    seconds: float
+class FoldResult(NamedTuple):
+    fold: Fold
+    calibration: Calibration
+    scores: np.ndarray  # (n_labels, n_test_bags)
 
 
-@dataclass(frozen=True, repr=False)
-class Evaluation:
-    """What cross-validation measured.
-
-    Attributes
-    ----------
-    mean, std : dict
-        Each metric over the folds.
-    per_fold : dict
-        Each metric's value in each fold.
-    seconds : float
-    """
-
-    folds: list[Fold]
-
-    @property
-    def per_fold(self) -> dict[str, np.ndarray]:
-        """Each metric's value in each fold: NaN where a fold gave nothing to measure."""
-        results = [fold.tally.metrics() for fold in self.folds]
-        return {name: np.array([result[name] for result in results]) for name in RANKING + PREDICTION}
-
-    @property
-    def mean(self) -> dict[str, float]:
-        return self._over_folds(np.mean)
-
-    @property
-    def std(self) -> dict[str, float]:
-        return self._over_folds(np.std)
-
-    @property
-    def seconds(self) -> float:
-        """Of all folds, added up."""
-        return sum(fold.seconds for fold in self.folds)
-
-    def __repr__(self) -> str:
-        mean = self.mean
-        std = self.std
-        values = (f"{title} {mean[name]:.3f} ± {std[name]:.3f}" for name, title in TITLES.items())
-        return f"<{len(self.folds)} folds: {', '.join(values)}>"
-
-    def _over_folds(self, summary: Any) -> dict[str, float]:
-        measured = {name: values[~np.isnan(values)] for name, values in self.per_fold.items()}
-        return {name: float(summary(values)) if len(values) else np.nan for name, values in measured.items()}
-
-
-def evaluate(model: Ranker, bags: Any, folds: Folds = None, random_state: Any = 0) -> Evaluation:
+def evaluate(
+    model: Ranker, bags: Any, folds: Folds = None, random_state: Any = 0, *, baseline: bool = True
+) -> Evaluation:
     """Hide each fold's labels in turn, fit a clone of `model` on all the bags, and measure the hidden ones.
 
-    Work that needs no label, such as neighbour searches and bag features, is done once for all folds.
+    The bags of one group, and copies of one bag, are in the same fold. Work that needs no label, such as neighbour
+    searches and bag features, is done once for all folds.
 
     Parameters
     ----------
@@ -106,14 +67,22 @@ def evaluate(model: Ranker, bags: Any, folds: Folds = None, random_state: Any = 
     bags : Bags or data frame
         With labels. Unlabelled bags stay in the corpus, and aren't measured.
     folds : int or list of (train, test) row numbers, optional
-        By default ten stratified folds.
+        By default ten stratified folds, or one for each group if those are fewer. A list is used as it is.
     random_state : int, Generator or None
         Seeds the folds.
+    baseline : bool
+        Also measure ridge regression on each bag's mean instance.
 
     Returns
     -------
     Evaluation
-        With each metric's `mean`, `std` and values `per_fold`, and the `seconds` taken.
+        With each metric's `mean`, `std` and values `per_fold`; ROC AUC and average precision `per_label`;
+        `precision_at`, `confusion`, `grouping`, `baseline` and the `seconds` taken; and `predictions()`.
+
+    Warns
+    -----
+    UserWarning
+        If the folds split a group, so that the figures may be too good.
 
     Examples
     --------
@@ -122,11 +91,18 @@ def evaluate(model: Ranker, bags: Any, folds: Folds = None, random_state: Any = 
     >>> dm.evaluate(dm.MarkovMIML.paper(), digit_bags(), folds=3).mean["average_precision"] > 0.9
     True
     """
-    return compare({"": model}, bags, folds, random_state)[""]
+    name = type(model).__name__
+    return compare({name: model}, bags, folds, random_state, baseline=baseline)[name]
 
 
 def compare(
-    models: Mapping[str, Ranker], bags: Any, folds: Folds = None, random_state: Any = 0, *, explain: bool = False
+    models: Mapping[str, Ranker],
+    bags: Any,
+    folds: Folds = None,
+    random_state: Any = 0,
+    *,
+    explain: bool = False,
+    baseline: bool = True,
 ) -> dict[str, Evaluation]:
     """`evaluate` several models on the same folds.
 
@@ -135,11 +111,13 @@ def compare(
     models : dict of rankers, by name
     bags : Bags or data frame
     folds : int or list of (train, test) row numbers, optional
-        By default ten stratified folds.
+        As in `evaluate`.
     random_state : int, Generator or None
         Seeds the folds.
     explain : bool
         Also find each fold's worst-ranked bags, for a report.
+    baseline : bool
+        As in `evaluate`. All the results have the same one.
 
     Returns
     -------
@@ -148,54 +126,63 @@ def compare(
     if strangers := [model for model in models.values() if not isinstance(model, Ranker)]:
         raise InputError(f"cross-validation takes rankers, such as AutoMIML(), got {strangers[0]!r}")
     bags = input_bags(bags)
-    splits = _splits(bags.labels, folds, random_state)
     for model in models.values():
         check_size(model, bags)
     workspace = Workspace(bags, is_shared=True)
+    plan = plan_folds(workspace, bags, folds, random_state)
+    for leak in plan.leaks:
+        warnings.warn(leak, SplitGroupsWarning, stacklevel=2)
+    job = Job(bags, workspace, plan, MeasuredBags.of(bags, plan))
     results = {}
     for name, model in models.items():
-        stage = f"Folds of {name}"
-        if works_in_memory(model):
-            measured = _folds_as_tasks(model, bags, splits, stage, explain)
-        else:
-            measured = _folds_in_turn(model, workspace, bags.labels, splits, stage, explain)
-        results[name] = Evaluation(list(measured))
-    return results
+        run = _folds_as_tasks if works_in_memory(model) else _folds_in_turn
+        results[name] = run(job, name, partial(_fit_a_clone, model), explain)
+    if not baseline:
+        return results
+    simple = _folds_in_turn(job, "baseline", fit_bag_means, explain=False)
+    return {name: replace(result, baseline=simple) for name, result in results.items()}
 
 
-def _splits(labels: Labels, folds: Folds, random_state: Any) -> list[Split]:
-    n_labelled = int(labels.labelled.sum())
-    if n_labelled < 2:
-        raise InputError(f"cross-validation needs two labelled bags, but {n_labelled} of {len(labels)} are")
-    if folds is None or isinstance(folds, int | np.integer):
-        folds = stratified_folds(labels, min(FOLDS, n_labelled) if folds is None else folds, random_state)
-    rows = np.arange(len(labels))
-    return [Split(hidden=np.union1d(np.delete(rows, train), rows[test]), test=rows[test]) for train, test in folds]
+def _fit_a_clone(model: Ranker, workspace: Workspace, labels: Labels) -> Fitted:
+    return fit_in(clone(model), workspace, labels)
 
 
-def _folds_in_turn(
-    model: Ranker, workspace: Workspace, labels: Labels, splits: list[Split], stage: str, explain: bool
-) -> Iterator[Fold]:
+def _folds_in_turn(job: Job, name: str, learn: Learn, explain: bool) -> Evaluation:
     """Each fold is spread over the workers."""
     listener = current_listener()
-    for done, split in enumerate(splits, 1):
-        yield _fold(model, workspace, labels, split, explain)
+    splits = job.plan.splits
+    scores = room_for_scores(job.measured)
+    results = []
+    for split, places in zip(splits, between(job.measured.fold_offsets), strict=True):
+        results.append(_fold(learn, job.workspace, job.bags.labels, split, explain, scores[:, places]))
         if listener:
-            listener(stage, done, len(splits))
+            listener(f"Folds of {name}", len(results), len(splits))
+    return _evaluation(job, name, results, scores)
 
 
-def _folds_as_tasks(model: Ranker, bags: Bags, splits: list[Split], stage: str, explain: bool) -> Iterator[Fold]:
+def _folds_as_tasks(job: Job, name: str, learn: Learn, explain: bool) -> Evaluation:
     """Each fold is one task, on the labelled bags alone."""
-    rows = np.flatnonzero(bags.labelled)
-    labelled = share(_in_memory(bags[rows]), len(splits))
+    splits = job.plan.splits
+    rows = np.flatnonzero(job.bags.labelled)
+    labelled = share(_in_memory(job.bags[rows]), len(splits))
 
     def among_the_labelled(split: Split) -> Split:
-        return Split(np.flatnonzero(np.isin(rows, split.hidden)), np.flatnonzero(np.isin(rows, split.test)))
+        return Split(hidden=np.flatnonzero(np.isin(rows, split.hidden)), test=np.searchsorted(rows, split.test))
 
     tasks = (
-        task(_fold_as_task, constant(model), labelled, constant(among_the_labelled(split)), explain) for split in splits
+        task(_fold_as_task, constant(learn), labelled, constant(among_the_labelled(split)), explain) for split in splits
     )
-    return compute_in_order(tasks, len(splits), stage)
+    results = list(compute_in_order(tasks, len(splits), f"Folds of {name}"))
+    return _evaluation(job, name, results, np.hstack([result.scores for result in results]))
+
+
+def _evaluation(job: Job, name: str, results: list[FoldResult], scores: np.ndarray) -> Evaluation:
+    return Evaluation(
+        method=name,
+        folds=[result.fold for result in results],
+        grouping=job.plan.grouping,
+        out_of_fold=OutOfFold(job.measured, scores, [result.calibration for result in results]),
+    )
 
 
 def _in_memory(bags: Bags) -> Bags:
@@ -208,21 +195,28 @@ def _in_memory(bags: Bags) -> Bags:
     )
 
 
-def _fold_as_task(model: Ranker, bags: Bags, split: Split, explain: bool) -> Fold:
+def _fold_as_task(learn: Learn, bags: Bags, split: Split, explain: bool) -> FoldResult:
+    scores = np.empty((bags.labels.shape[1], len(split.test)), np.float32)
     with inside_a_task():
-        return _fold(model, Workspace(bags), bags.labels, split, explain)
+        return _fold(learn, Workspace(bags), bags.labels, split, explain, scores)
 
 
-def _fold(model: Ranker, workspace: Workspace, labels: Labels, split: Split, explain: bool) -> Fold:
+def _fold(
+    learn: Learn, workspace: Workspace, labels: Labels, split: Split, explain: bool, out: np.ndarray
+) -> FoldResult:
+    """The scores go into `out` a block at a time."""
     started = time.perf_counter()
-    fitted = fit_in(clone(model), workspace, labels.hiding(split.hidden))
+    fitted = learn(workspace, labels.hiding(split.hidden))
     test_bags = workspace.bags[split.test]
     truth = labels.take(split.test)
     scores = fitted.scores(test_bags, fitted_rows=split.test)
     blocks = natural_blocks(scores)
     calibration = constant(fitted.calibration)
-    tasks = (task(tally_block, constant(truth.take(rows)), block(scores, rows), calibration) for rows in blocks)
-    tallied = list(compute_in_order(tasks, len(blocks), "Scoring"))
+    tasks = (task(_tally_and_keep, constant(truth.take(rows)), block(scores, rows), calibration) for rows in blocks)
+    tallied = []
+    for rows, (part, block_scores) in zip(blocks, compute_in_order(tasks, len(blocks), "Scoring"), strict=True):
+        tallied.append(part)
+        out[:, rows] = block_scores.T
     seconds = time.perf_counter() - started
 
     worst = []
@@ -230,7 +224,11 @@ def _fold(model: Ranker, workspace: Workspace, labels: Labels, split: Split, exp
         precisions = np.concatenate([part.average_precisions for part in tallied])
         top_labels = np.concatenate([part.top_labels for part in tallied])
         worst = _worst(fitted, test_bags.with_labels(truth), precisions, top_labels)
-    return Fold(Tally.total([part.tally for part in tallied]), worst, seconds)
+    return FoldResult(Fold(Tally.total([part.tally for part in tallied]), worst, seconds), fitted.calibration, out)
+
+
+def _tally_and_keep(truth: Labels, scores: np.ndarray, calibration: Calibration) -> tuple[TalliedBlock, np.ndarray]:
+    return tally_block(truth, scores, calibration), scores
 
 
 def _worst(fitted: Fitted, bags: Bags, precisions: np.ndarray, top_labels: np.ndarray) -> list[Miss]:
