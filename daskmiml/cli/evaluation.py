@@ -68,11 +68,10 @@ def evaluate(
     reading: dict[str, Any],
 ) -> None:
     """Cross-validate on the labelled bags of DATA."""
-    from daskmiml.formats.output import predictions_output
     from daskmiml.workflows.comparison_report import comparison_sections
     from daskmiml.workflows.cross_validation import SplitGroupsWarning
     from daskmiml.workflows.page import check_report, write_report
-    from daskmiml.workflows.prediction_file import write_predictions
+    from daskmiml.workflows.prediction_file import predictions_output, write_predictions
 
     if top and not predictions:
         raise click.UsageError("--top needs --predictions")

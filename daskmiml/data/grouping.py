@@ -63,8 +63,12 @@ def groups_for_a_fit(workspace: Workspace, labels: Labels) -> np.ndarray:
         numbers[groups.rows] = groups.rows[groups.joined]
         return numbers
     if is_shown.all():  # a cross-validation says so once, and not for each fold
-        advice = "so the fit can't hold out whole groups, and its probabilities may be too sure for a new group"
-        warnings.warn(f"{obstacle}, {advice}", stacklevel=2)
+        remark = " (copies of a bag count as a group)" if has_groups(groups.copies) else ""
+        warnings.warn(
+            f"{obstacle}{remark}, so the fit can't hold out whole groups. "
+            "Its probabilities may be too sure for new ones.",
+            stacklevel=2,
+        )
     if _obstacle_to_holding_out(groups.copies[is_shown], shown) is None:
         numbers[groups.rows] = groups.rows[groups.copies]
     return numbers
@@ -121,7 +125,9 @@ def _joined(given: np.ndarray, copies: np.ndarray) -> np.ndarray:
     places = np.arange(len(given))
     joined = connected(len(given), [Pairs(places, given), Pairs(places, copies)])
     largest_before = max(np.bincount(given).max(), np.bincount(copies).max())
-    has_collapsed = np.bincount(joined).max() > max(COLLAPSED_SHARE * len(given), 2 * largest_before)
+    # Two large groups may be joined, unless that leaves too little beside them.
+    limit = np.clip(2 * largest_before, COLLAPSED_SHARE * len(given), LARGEST_GROUP_SHARE * len(given))
+    has_collapsed = np.bincount(joined).max() > limit
     return _joined_up_to(int(JOINED_SHARE * len(given)), given, copies) if has_collapsed else joined
 
 

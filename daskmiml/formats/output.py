@@ -18,18 +18,17 @@ from daskmiml.storage.files import Output
 from daskmiml.storage.paths import PathLike, locate
 
 RANKING_COLUMNS = ["bag_id", "rank", "label", "score", "predicted"]
-PREDICTION_COLUMNS = ["bag_id", "group", "method", "fold", "label", "truth", "score", "probability", "predicted"]
 PART_CELLS = 4_000_000  # of labels, made dense at a time
 
 
 def ranking_output(path: PathLike, *, overwrite: bool) -> Output:
-    parquet = is_parquet(path)
-    return Output(path, "ranking", lambda file: _columns(file, parquet)[:5] == RANKING_COLUMNS, overwrite)
+    return table_output(path, "ranking", RANKING_COLUMNS, overwrite=overwrite)
 
 
-def predictions_output(path: PathLike, *, overwrite: bool) -> Output:
+def table_output(path: PathLike, kind: str, first_columns: list[str], *, overwrite: bool) -> Output:
+    """A kind of table that is known by its first columns."""
     parquet = is_parquet(path)
-    return Output(path, "file of predictions", lambda file: _columns(file, parquet) == PREDICTION_COLUMNS, overwrite)
+    return Output(path, kind, lambda file: _columns(file, parquet)[: len(first_columns)] == first_columns, overwrite)
 
 
 def write_label_file(ids: np.ndarray, labels: Labels, path: PathLike, *, overwrite: bool) -> None:

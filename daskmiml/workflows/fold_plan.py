@@ -32,7 +32,7 @@ class Grouping(NamedTuple):
     Attributes
     ----------
     by : list of str
-        The group column's name, or "groups" if they were given otherwise; and "copies" if there are any.
+        The group column's name, or "the given groups" if there is no column; and "copies" if there are any.
     n_bags, n_groups : int
         The labelled bags, and their groups. A bag on its own counts as a group.
     n_copies : int
@@ -82,8 +82,7 @@ def plan_folds(workspace: Workspace, bags: Bags, folds: Folds, random_state: Any
     groups[found.rows] = found.rows[found.joined]
 
     if folds is None or isinstance(folds, int | np.integer):
-        n_folds = min(FOLDS, count_groups(found.joined)) if folds is None else folds
-        folds = folds_of(labels, n_folds, random_state, groups)
+        folds = folds_of(labels, _count_folds(folds, bags, found), random_state, groups)
     splits = [_split(labels, train, test) for train, test in folds]
     if not any(len(split.test) for split in splits):
         raise InputError("the folds' test parts must have a labelled bag, but they have none")
@@ -105,6 +104,18 @@ def plan_folds(workspace: Workspace, bags: Bags, folds: Folds, random_state: Any
         cautions=leaks + _cautions(found, labels.take(found.rows)),
     )
     return FoldPlan(splits, groups, grouping, leaks)
+
+
+def _count_folds(wanted: int | np.integer | None, bags: Bags, found: Groups) -> int:
+    n_groups = count_groups(found.joined)
+    if wanted is None:
+        return min(FOLDS, n_groups)
+    if wanted > n_groups and has_groups(found.joined):
+        sources = " and ".join(_sources(bags, found))
+        raise InputError(
+            f"{wanted} folds need as many groups, but by {sources} the labelled bags make {n_groups}; ask for fewer"
+        )
+    return int(wanted)
 
 
 def _split(labels: Labels, train: Any, test: Any) -> Split:
@@ -140,7 +151,7 @@ def _sources(bags: Bags, found: Groups) -> list[str]:
     sources = []
     if bags.groups is not None and has_groups(found.given):
         columns = [name for role in GROUP_ROLES for name in bags.schema.get(role, [])]
-        sources += list(dict.fromkeys(columns)) or ["groups"]
+        sources += list(dict.fromkeys(columns)) or ["the given groups"]
     if has_groups(found.copies):
         sources.append("copies")
     return sources

@@ -6,9 +6,16 @@ import numpy as np
 import pyarrow as pa
 
 from daskmiml.errors import check_count
-from daskmiml.formats.output import PREDICTION_COLUMNS, predictions_output, write_tables
+from daskmiml.formats.output import table_output, write_tables
+from daskmiml.storage.files import Output
 from daskmiml.storage.paths import PathLike
 from daskmiml.workflows.out_of_fold import OutOfFold, ScoredBlock
+
+COLUMNS = ["bag_id", "group", "method", "fold", "label", "truth", "score", "probability", "predicted"]
+
+
+def predictions_output(path: PathLike, *, overwrite: bool) -> Output:
+    return table_output(path, "file of predictions", COLUMNS, overwrite=overwrite)
 
 
 def write_predictions(results: Mapping[str, OutOfFold], path: PathLike, top: int | None, *, overwrite: bool) -> None:
@@ -43,7 +50,7 @@ def _table(method: str, result: OutOfFold, block: ScoredBlock, top: int | None) 
         "probability": block.calibration.probabilities(block.scores)[is_wanted],
         "predicted": predicted[is_wanted],
     }
-    return pa.table(columns).select(PREDICTION_COLUMNS)
+    return pa.table(columns).select(COLUMNS)
 
 
 def _texts(texts: list[str], picks: np.ndarray) -> pa.Array:
