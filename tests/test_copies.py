@@ -69,6 +69,14 @@ def test_distinct_bags_stay_apart(corpus):
     assert groups_of(x).tolist() == [*range(len(x))]
 
 
+def test_unlabelled_bags_tell_a_dense_cluster_from_near_copies():
+    clusters = noise(20, 1, 16)[np.arange(2000) % 20] + 0.001 * noise(2000, 1, 16)
+    near_copies = noise(1, 1, 16) + 0.00005 * noise(6, 1, 16)
+    bags = dm.Bags.from_list([*near_copies, *clusters])
+    groups = grouping.find_groups(Workspace(bags), np.arange(len(bags)) < 206)
+    assert groups.joined.tolist() == [0] * 6 + [*range(6, 206)]
+
+
 def test_overlapping_windows_of_a_recording_dont_become_one_group():
     recording = noise(320, 8)
     sizes = np.bincount(groups_of([recording[start : start + 20] for start in range(300)]))

@@ -11,7 +11,7 @@ from daskmiml.data.groups import group_numbers, has_groups
 from daskmiml.data.labels import Labels
 from daskmiml.data.regroup import merge_by_bag, offsets_within
 from daskmiml.data.workspace import Workspace
-from daskmiml.kernels.copies import Pairs, connected, find_families
+from daskmiml.kernels.copies import Pairs, connected, find_families, first_places
 from daskmiml.kernels.fingerprints import MARKERS, Fingerprints, merge_fingerprints, partial_fingerprints
 from daskmiml.runtime.arrays import block, row_bytes
 from daskmiml.runtime.blocks import cut_bags
@@ -20,6 +20,9 @@ from daskmiml.runtime.tasks import compute, constant, share, task
 STAGE = "Finding copies"
 FEWEST_INSTANCES = 20_000  # in a block; they are so quick to fingerprint that fewer would mostly be scheduling
 FINGERPRINT_BYTES = 3 * 8 * MARKERS.stop  # for each instance: its columns, and their sums twice
+DOUBTFUL_FAMILY = 4  # near-copies. Fewer are common, and do little harm if they are a cluster.
+OTHERS_PER_BAG = 6  # with so many unlabelled bags, a cluster of that size has more than a family may
+MOST_OTHERS = 20_000  # keeps the second look to about a second
 # A blank slide that every patient has would join them all. Past the first share of the bags that is taken to have
 # happened, and copies then join groups only up to the second, which leaves enough for five folds.
 COLLAPSED_SHARE = 0.5
@@ -101,6 +104,27 @@ def labels_are_confined(groups: np.ndarray, labels: Labels) -> bool:
 def _copies(workspace: Workspace, packed_mask: bytes) -> np.ndarray:
     """A stage for `Workspace.remembered`: the families among the bags of this mask."""
     is_wanted = np.unpackbits(np.frombuffer(packed_mask, np.uint8), count=len(workspace.bags)).astype(bool)
+    sample = workspace.remembered(stages.sample)
+    prints = _fingerprints(workspace, is_wanted)
+    families = find_families(prints, sample)
+    is_distinct = first_places(prints.checksums) == np.arange(len(families))
+    if is_wanted.all() or np.bincount(families[is_distinct]).max() < DOUBTFUL_FAMILY:
+        return families
+    # They may be the labelled few of a dense cluster, which some unlabelled bags would show.
+    with_others = Fingerprints.joined([prints, _fingerprints(workspace, _some_others(workspace, is_wanted))])
+    return find_families(with_others, sample)[: len(families)]
+
+
+def _some_others(workspace: Workspace, is_wanted: np.ndarray) -> np.ndarray:
+    """A mask of unlabelled bags, in proportion to the labelled ones."""
+    others = np.flatnonzero(~is_wanted)
+    n_others = min(OTHERS_PER_BAG * int(is_wanted.sum()), MOST_OTHERS, len(others))
+    is_drawn = np.zeros(len(is_wanted), bool)
+    is_drawn[np.random.default_rng(0).choice(others, n_others, replace=False)] = True
+    return is_drawn
+
+
+def _fingerprints(workspace: Workspace, is_wanted: np.ndarray) -> Fingerprints:
     bags = workspace.bags if is_wanted.all() else workspace.bags[is_wanted]
     instances = bags.instance_column
     blocks = cut_bags(bags.offsets, row_bytes(instances) + FINGERPRINT_BYTES, least=FEWEST_INSTANCES)
@@ -115,8 +139,7 @@ def _copies(workspace: Workspace, packed_mask: bytes) -> np.ndarray:
         task(Fingerprints.of, partial, constant(sizes[rows]))
         for rows, partial in zip(merged.ranges, merged.blocks, strict=True)
     ]
-    prints = Fingerprints.joined(compute(tasks, STAGE))
-    return find_families(prints, workspace.remembered(stages.sample))
+    return Fingerprints.joined(compute(tasks, STAGE))
 
 
 def _joined(given: np.ndarray, copies: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ DIMENSION_NEIGHBORS = 8  # at least, so that most steps from one to the next are
 
 LARGEST_RATIO = 0.15  # to the next bag's distance; noise of a twentieth of the features' spread stays within it
 CHANCE = 1e-6  # that a distinct bag is as close by luck. In d dimensions it is the ratio to the power of d.
-ROUNDING_RATIO = 1e-4  # to the corpus's radius: bags as close differ by rounding, however many they are
+ROUNDING_RATIO = 1e-5  # to the corpus's radius: bags as close differ by rounding, however many they are
 LEAST_ROUNDING_DIMENSION = 4  # in fewer, a large corpus may really be that dense
 LEAST_DISTANCE = 1e-7  # float32 waves can't tell less
 
