@@ -67,7 +67,10 @@ def test_landmark_heads_leave_groups_out_as_refits_do(large_group, monkeypatch):
     monkeypatch.setattr(landmark_fits, "LARGE_GROUP", large_group)
     monkeypatch.setattr(landmark_fits, "RUN_BAGS", 10)
     groups = np.random.default_rng(0).permutation(regression_problem()[2])
-    bags = patients(70, 1, groups=groups)
+    y = np.eye(2)[np.arange(70) % 2]
+    y[::3, 0] = np.nan
+    bags = patients(70, 1, groups=groups).with_labels(y)
+    targets = bags.labels.targets()
     fitting = training_of(bags)
     (pool,) = fit_pools(bags.instances, Recipe("standard", 1.0, (MaxPool,)), 20)
     (features,) = features_now(bags, [pool])
@@ -80,7 +83,7 @@ def test_landmark_heads_leave_groups_out_as_refits_do(large_group, monkeypatch):
     assert len(fit.held_out) == 25
     for place, held_out in zip(fitting.held_places, fit.held_out, strict=True):
         others = groups != groups[place]
-        weights = np.linalg.solve(kernel[others].T @ kernel[others] + penalty, kernel[others].T @ bags.labels[others])
+        weights = np.linalg.solve(kernel[others].T @ kernel[others] + penalty, kernel[others].T @ targets[others])
         np.testing.assert_allclose(held_out, kernel[place] @ weights, atol=1e-3)
 
 

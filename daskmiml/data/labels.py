@@ -158,18 +158,18 @@ class Labels:
         """Each label's share of the bags for which it is known."""
         return (self.counts() / np.maximum(self._n_known(), 1)).astype(np.float32)
 
-    def targets(self) -> np.ndarray:
-        """Dense values to learn from, zero for unlabelled bags.
+    def targets(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Dense values to learn from, zero for unlabelled bags. A row's don't depend on which others are asked for.
 
         An unknown cell takes its label's frequency. The label's known cells move away from that, to make up for it.
         """
-        targets = self.positive.astype(np.float32).toarray()
+        targets = self.positive[rows].astype(np.float32).toarray()
         if self.unknown.nnz:
             frequencies = self.frequencies()
             emphasis = np.float32(self.labelled.sum() / np.maximum(self._n_known(), 1))
             gaps = (targets - frequencies) * emphasis
-            gaps[self.unknown.nonzero()] = 0
-            targets = (frequencies + gaps) * self.labelled[:, None]
+            gaps[self.unknown[rows].nonzero()] = 0
+            targets = (frequencies + gaps) * self.labelled[rows, None]
         return targets
 
     def rare_first(self, rng: np.random.Generator) -> np.ndarray:

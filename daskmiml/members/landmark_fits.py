@@ -7,10 +7,10 @@ in its bags. A large one's own equations are subtracted, and the rest solved ane
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 from dask.delayed import Delayed
 
 from daskmiml.data.groups import in_whole_groups, with_their_groups
-from daskmiml.data.labels import Labels
 from daskmiml.features.bag_features import FeatureBlocks, feature_blocks
 from daskmiml.features.kept import kept_blocks, kept_features
 from daskmiml.features.pools import Pool
@@ -37,7 +37,7 @@ class Head(NamedTuple):
 def fit_on_landmarks(training: Training, heads: list[Head]) -> list[Fit]:
     """With held-out scores for the training's `held_places`."""
     blocks = kept_blocks(training.workspace, training.labelled_rows, _pools(heads), *_block_bytes(heads))
-    equations = _summed_equations(blocks, training.labelled.labels, heads)
+    equations = _summed_equations(training, heads, np.arange(len(training.labelled)), blocks)
     related = with_their_groups(training.held_places, training.groups)
     group_sizes = np.bincount(training.groups)[training.groups[related]]
     if group_sizes.max() == 1:
@@ -66,7 +66,7 @@ def fit_on_landmarks(training: Training, heads: list[Head]) -> list[Fit]:
 
 def _fits_without_groups(training: Training, heads: list[Head], equations: list[Equations]) -> list[Fit]:
     features = _features(training, heads, training.held_places)
-    targets = constant(training.labelled.labels.take(training.held_places).targets())
+    targets = constant(training.labelled.labels.targets(training.held_places))
     tasks = [
         task(fit_from_equations, constant(total), constant(head.landmarks), head.strength, own, targets)
         for head, total, own in zip(heads, equations, features, strict=True)
@@ -78,7 +78,7 @@ def _without_small_groups(
     training: Training, heads: list[Head], solutions: list[Delayed], places: np.ndarray
 ) -> list[np.ndarray]:
     """Each head's scores for the held-out ones among these places, which make up whole groups."""
-    targets = constant(training.labelled.labels.take(places).targets())
+    targets = constant(training.labelled.labels.targets(places))
     groups = constant(training.groups[places])
     tasks = [
         task(Solution.held_out, solution, features, targets, groups)
@@ -93,8 +93,8 @@ def _without_a_large_group(
 ) -> list[np.ndarray]:
     """Each head's scores for the group's held-out bags."""
     places = np.flatnonzero(training.groups == group)
-    bags = training.labelled[places]
-    equations = _summed_equations(feature_blocks(bags, _pools(heads), *_block_bytes(heads)), bags.labels, heads)
+    blocks = feature_blocks(training.labelled[places], _pools(heads), *_block_bytes(heads))
+    equations = _summed_equations(training, heads, places, blocks)
     features = _features(training, heads, np.intersect1d(places, training.held_places))
     tasks = [
         task(scores_without, total, constant(part), constant(head.landmarks), head.strength, own)
@@ -117,10 +117,18 @@ def _block_bytes(heads: list[Head]) -> tuple[int, int]:
     return 8 * len(heads[0].landmarks.partners), budget
 
 
-def _summed_equations(blocks: FeatureBlocks, labels: Labels, heads: list[Head]) -> list[Equations]:
+def _summed_equations(
+    training: Training, heads: list[Head], places: np.ndarray, blocks: FeatureBlocks
+) -> list[Equations]:
+    """Of the labelled bags at `places`, whose features are in `blocks`."""
+    labels = training.labelled.labels
+
+    def targets(rows: slice) -> sp.csr_array | np.ndarray:
+        return labels.targets(places[rows]) if labels.unknown.nnz else labels.positive[places[rows]]
+
     shared_landmarks = share([head.landmarks for head in heads], 2)
     tasks = (
-        task(_equations, features, constant(labels.take(rows)), shared_landmarks)
+        task(_equations, features, constant(targets(rows)), shared_landmarks)
         for rows, features in zip(blocks.ranges, blocks.tasks, strict=True)
     )
     results = compute_in_order(tasks, len(blocks.tasks), FITTING, per_thread=1)
@@ -132,6 +140,7 @@ def _summed_equations(blocks: FeatureBlocks, labels: Labels, heads: list[Head]) 
     return totals
 
 
-def _equations(features: list[np.ndarray], labels: Labels, landmarks: list[Landmarks]) -> list[Equations]:
-    targets = labels.targets() if labels.unknown.nnz else labels.positive
+def _equations(
+    features: list[np.ndarray], targets: sp.csr_array | np.ndarray, landmarks: list[Landmarks]
+) -> list[Equations]:
     return [Equations.of(own, targets, marks) for own, marks in zip(features, landmarks, strict=True)]
