@@ -205,7 +205,8 @@ def test_a_single_label_has_no_ranking_measures(run):
     x = np.random.default_rng(0).normal(size=(8, 3, 5)) + 6 * np.eye(5)[np.arange(8) % 2, None]
     dm.Bags.from_list(list(x), np.arange(8) % 2, label_names=["tumour"]).to_zarr("s.zarr")
     command = ["evaluate", "s.zarr", "--method", "paper", "--folds", 4]
-    shown = run(*command)
+    shown = run(*command, "--report", "r.html")
+    assert "1.00 (4 of 4)" in Page(Path("r.html").read_text("utf-8")).texts
     assert "one-error" not in shown
     assert "With only 8 labelled bags" in shown
     result = json.loads(run(*command, "--json"))["paper"]

@@ -123,7 +123,7 @@ def _calibration(totals: Mapping[str, Tally]) -> Section:
     axes.legend()
     return Section(
         title="Calibration",
-        text="Probabilities on the diagonal mean what they say.",
+        text=f"Probabilities on the diagonal mean what they say. A dot stands for {LEAST_BIN_CELLS} or more of them.",
         picture=picture(figure, "Calibration"),
     )
 
@@ -136,10 +136,12 @@ def _labels(totals: Mapping[str, Tally], names: list[str]) -> Section:
     for method, result in results.items():
         support = result.support  # the same for every method, since they share the folds
         header += [f"{method} precision", f"{method} recall"]
-        columns += [result.precision, result.recall]
+        tally = totals[method]
+        hits = tally.true_positives
+        columns += [_share_texts(hits, hits + tally.false_positives), _share_texts(hits, result.support)]
     rows = []
     for label in np.argsort(-support, kind="stable"):
-        cells = ["" if np.isnan(column[label]) else f"{column[label]:.2f}" for column in columns]
+        cells = [column[label] for column in columns]
         rows.append([names[label], f"{support[label]:,}", *cells])
     return Section(
         title="Precision and recall",
@@ -166,6 +168,12 @@ def _labels_plot(results: Mapping[str, LabelResults], n_labels: int) -> Picture:
 
 def _share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return np.where(whole > 0, part / np.maximum(whole, 1), np.nan)
+
+
+def _share_texts(parts: np.ndarray, wholes: np.ndarray) -> list[str]:
+    """With the counts, which show how little a share of a few bags says."""
+    pairs = zip(parts, wholes, strict=True)
+    return [f"{part / whole:.2f} ({part:,} of {whole:,})" if whole else "" for part, whole in pairs]
 
 
 def _worst(method: str, result: Evaluation) -> Section:
