@@ -10,7 +10,15 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/ranking.md", "docs/evaluating.md", "docs/streams.md", "docs/input-formats.md"]
+    "page",
+    [
+        "README.md",
+        "docs/documents.md",
+        "docs/ranking.md",
+        "docs/evaluating.md",
+        "docs/streams.md",
+        "docs/input-formats.md",
+    ],
 )
 def test_examples(page, run, tmp_path, monkeypatch):
     """Blocks marked `python` and `sh` run in order. Those marked `console` need more than a folder."""

@@ -80,6 +80,15 @@ def test_which_tables_hold_documents(columns, roles, run):
     assert {role: schema.get(role) for role in roles} == roles
 
 
+def test_the_signs_in_documents_are_not_taken_for_a_tables():
+    write("a.csv", 'text\nOne; two, three\tand four.\n"Five, ""six""\nand seven."\n')
+    assert read("a.csv").carried["text"].tolist() == ["One; two, three\tand four.", 'Five, "six"\nand seven.']
+    pd.DataFrame({"labels": "town news", "text": ["A heading\nSome 1,000 people came."] * 5}).to_csv(
+        "b.csv", index=False
+    )
+    assert len(read("b.csv")) == 5
+
+
 def test_a_table_that_can_be_read_two_ways_is_refused():
     with pytest.raises(dm.InputError, match=r"text_column.*feature_columns"):
         dm.read(pd.DataFrame({"text": PROSE, "depth": [0.5, 2]}))
@@ -131,6 +140,9 @@ def test_empty_text_is_named_or_skipped():
     write("labels.csv", "id,labels\nb,sport\nd,money\n")
     with pytest.raises(dm.InputError, match=r"row 2 \(bag 'b'\) has no text.*--skip-empty"):
         read("a.csv")
+    for missing in (None, "NA"):
+        with pytest.raises(dm.InputError, match="row 2 has no text"):
+            read(pd.DataFrame({"text": [PROSE[0], missing, PROSE[1]]}))
     bags = dm.ingest("a.csv", "store", encoder="words", skip_empty=True, labels="labels.csv")
     assert tags(bags) == {"a": None, "d": "money"}
     assert bags.carried["text"].tolist() == [PROSE[0], "Fine."]

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from daskmiml import hooks
 from daskmiml.components import component
 from daskmiml.data import documents, store
+from daskmiml.data.checks import checked_ids, checked_instance_ids, checked_offsets
 from daskmiml.data.features import folded
 from daskmiml.data.groups import as_groups
 from daskmiml.data.instances import as_instances, first_unusable
@@ -194,15 +195,15 @@ class Bags:
         if feature_names is None and hasattr(instances, "columns"):
             feature_names = list(instances.columns)
         instances = as_instances(instances)
-        offsets = _checked_offsets(offsets, len(instances))
+        offsets = checked_offsets(offsets, len(instances))
         n_bags = len(offsets) - 1
-        ids = Numbers(n_bags) if ids is None else _checked_ids(ids, n_bags)
+        ids = Numbers(n_bags) if ids is None else checked_ids(ids, n_bags)
         bags = cls(
             instances,
             offsets,
             as_labels(in_order_of(ids, labels), n_bags, labelled, _names(label_names), empty),
             ids,
-            Numbers(len(instances)) if instance_ids is None else _checked_instance_ids(instance_ids, len(instances)),
+            Numbers(len(instances)) if instance_ids is None else checked_instance_ids(instance_ids, len(instances)),
             None if feature_names is None else unique_names(feature_names, instances.shape[1], "feature"),
             groups=as_groups(groups, n_bags),
             label_descriptions=_descriptions(label_names),
@@ -426,24 +427,6 @@ def open_store(path: PathLike) -> Bags:
     return Bags(**store.read_contents(path))
 
 
-def as_bags(x: Any) -> Bags:
-    """Bags, a list of 2-D arrays, a 3-D array, or a 2-D array whose rows are bags of one."""
-    if isinstance(x, Bags):
-        return x
-    if is_path(x):
-        raise InputError(f"expected bags, got the path {str(x)!r}; open it with daskmiml.read")
-    if getattr(x, "ndim", None) == 3:
-        n_bags, size, width = x.shape
-        rows = x.reshape(n_bags * size, width) if hasattr(x, "reshape") else np.reshape(x, (-1, width))
-        return Bags.from_arrays(rows, np.arange(n_bags + 1) * size)
-    listed = isinstance(x, list | tuple) or (getattr(x, "ndim", None) == 1 and x.dtype == object)
-    if listed and not (len(x) and all(_is_row(row) for row in x)):
-        return Bags.from_list(list(x))
-    names = list(x.columns) if hasattr(x, "columns") else None
-    instances = as_instances(x)
-    return Bags.from_arrays(instances, np.arange(len(instances) + 1), feature_names=names)
-
-
 def _names(label_names: LabelNames) -> list[str] | None:
     return None if label_names is None else list(label_names)
 
@@ -457,42 +440,3 @@ def _descriptions(label_names: LabelNames) -> dict[str, str]:
 def _has_id_column(labels: Any) -> bool:
     """Whether a data frame is a label sheet, and not a bare matrix."""
     return any(folded(str(name)) in ("bag_id", "id") for name in getattr(labels, "columns", ()))
-
-
-def _is_row(item: Any) -> bool:
-    if hasattr(item, "ndim"):
-        return item.ndim == 1
-    return isinstance(item, Sequence) and bool(item) and np.isscalar(item[0])
-
-
-def _checked_offsets(offsets: Any, n_instances: int) -> np.ndarray:
-    given = np.asarray(offsets)
-    if given.ndim != 1 or given.dtype.kind not in "iuf" or (given != np.floor(given)).any():
-        raise InputError(f"offsets must be a 1-D array of whole numbers, got {given.dtype} of shape {given.shape}")
-    if len(given) < 2:
-        raise InputError("there are no bags")
-    offsets = given.astype(np.int64)
-    if offsets[0] != 0 or offsets[-1] != n_instances:
-        raise InputError(
-            f"offsets must run from 0 to the number of instances, {n_instances}, got {offsets[0]} to {offsets[-1]}"
-        )
-    if (falls := np.diff(offsets) < 0).any():
-        raise InputError(f"offsets must not fall, but they do after bag {falls.argmax()}")
-    return offsets
-
-
-def _checked_ids(ids: Any, n_bags: int) -> np.ndarray:
-    ids = np.asarray(ids, dtype=TEXT)
-    if ids.shape != (n_bags,):
-        raise InputError(f"there are {n_bags} bags but ids of shape {ids.shape}")
-    ordered = np.sort(ids)
-    if (repeats := ordered[1:] == ordered[:-1]).any():
-        raise InputError(f"the bag id {ordered[repeats.argmax()]!r} is used more than once")
-    return ids
-
-
-def _checked_instance_ids(ids: Any, n_instances: int) -> np.ndarray:
-    ids = np.asarray(ids)
-    if ids.shape != (n_instances,):
-        raise InputError(f"there are {n_instances} instances but instance ids of shape {ids.shape}")
-    return ids.astype(np.int64 if ids.dtype.kind in "iu" else TEXT, copy=False)

@@ -10,7 +10,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from daskmiml.data.bags import Bags, as_bags
+from daskmiml.data.bag_like import as_bags
+from daskmiml.data.bags import Bags
 from daskmiml.data.documents import holds_texts
 from daskmiml.data.features import match_features
 from daskmiml.data.labels import Empty, Labels, names_its_labels

@@ -1,4 +1,6 @@
-"""Each bag's group, from what its rows say."""
+"""The column of groups, and each bag's group from what its rows say."""
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -6,10 +8,34 @@ from daskmiml.errors import InputError
 from daskmiml.formats import names
 from daskmiml.formats.cells import Coded
 from daskmiml.formats.options import ReadOptions, option
-from daskmiml.formats.schema import Schema
+from daskmiml.formats.schema import Schema, as_list
 from daskmiml.runtime.arrays import TEXT, Array
 
+if TYPE_CHECKING:
+    from daskmiml.formats.resolving import Resolver
+
 FEWEST_GROUPS = 6  # a column called just "group", "case" or "subject" that has fewer values is a category
+
+
+def find_group(resolver: "Resolver") -> None:
+    """By option, by declaration, or by its name."""
+    found = resolver.picks["group_column"] or resolver.unclaimed(as_list(resolver.declared.group))
+    if resolver.request.options.group_column is None and not resolver.declared.complete:
+        carried = [name for name in resolver.schema.carried if name in resolver.free]
+        usable = resolver.guessable() + carried
+        by_name = [name for pattern in names.GROUPS for name in usable if names.is_a(pattern, name)]
+        found += [name for name in by_name if _may_hold_groups(resolver, name)]
+    resolver.schema.group = next(iter(resolver.take(found[:1])), None)
+
+
+def _may_hold_groups(resolver: "Resolver", name: str) -> bool:
+    column = resolver.columns[name]
+    if resolver.schema.text and names.is_a(names.GROUP_OR_CATEGORY, name):  # it says what the text is about
+        return False
+    if name in resolver.picks.owners or (resolver.request.labels_apart and name in resolver.data_columns()):
+        return False  # it is a feature
+    is_a_mark = column.holds_marks and not names.is_a(names.IDENTIFIER, name)
+    return column.kind != "vector" and not is_a_mark and not column.has_fractions()
 
 
 class BagGroups:

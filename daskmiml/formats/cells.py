@@ -18,6 +18,7 @@ NOT_AVAILABLE: set[str] = {"na", "n/a", "#n/a", "<na>", "nan", "null", "?", "--"
 NOT_AVAILABLE |= {"[not available]", "[not applicable]", "[not evaluated]", "[unknown]"}  # as TCGA writes them
 _NO_NUMBER = NOT_AVAILABLE | {"none"}
 MISSING = ["", " ", "NaN", *sorted({form for word in _NO_NUMBER for form in (word, word.upper(), word.title())})]
+NO_TEXT = {"NA", "#N/A", "<NA>", "NaN", "nan", "NULL"}  # as programs write it; "None" or "?" may be an answer
 SAMPLED_CELLS = 60
 
 _DIGITS = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
@@ -156,7 +157,8 @@ def group_names(cells: Coded, *, verbatim: bool) -> Coded:
 def documents(column: pa.ChunkedArray) -> np.ndarray:
     """Objects: a string, a list of strings or None for each row."""
     cells = column.to_pylist() if holds_strings(column.type) else texts(column).tolist()
-    return np.fromiter(cells, object, len(cells))
+    said = (None if isinstance(cell, str) and cell in NO_TEXT else cell for cell in cells)
+    return np.fromiter(said, object, len(cells))
 
 
 def instance_ids(column: pa.ChunkedArray, *, verbatim: bool) -> np.ndarray:

@@ -15,6 +15,7 @@ from daskmiml.formats.names import BAG_NAMES, LABELLED, TEXT, is_a, names_a_role
 from daskmiml.formats.options import MOST_FEATURES, MOST_LABELS, ReadOptions, check_limit, option
 
 DELIMITERS = "\t;,"  # where several fit, the earlier is meant: text has commas, and so may numbers
+NO_DELIMITER = "\x1f"
 PADDED_QUOTES = r'(?s) +"(.*)" *'
 OUR_HEADER = [BAG_NAMES[0], LABELLED]  # starts the label files that we write
 
@@ -46,6 +47,10 @@ class NoHeaderError(InputError):
 
 def find_dialect(text: str, delimiters: str, options: ReadOptions, *, is_whole: bool) -> Dialect:
     """From the start of a file. Unless that `is_whole`, its last row may have been cut short."""
+    first_line = text.lstrip().partition("\n")[0].strip().strip('"')
+    names_documents = is_a(TEXT, first_line) or folded(first_line) in map(folded, options.text_column or ())
+    if names_documents and not re.search(f"[{re.escape(delimiters)}]", first_line):
+        delimiters = NO_DELIMITER  # in a lone column of documents, every sign is text
     dialects = []
     for delimiter in [sign for sign in delimiters if sign in text] or delimiters[:1]:
         rows = split_rows(text, delimiter)
@@ -55,9 +60,6 @@ def find_dialect(text: str, delimiters: str, options: ReadOptions, *, is_whole: 
     if not dialects:
         raise NoHeaderError
     best = max(dialects, key=lambda each: (len(each.names) > 1, any(map(names_a_role, each.names)), len(each.rows)))
-    is_of_documents = is_a(TEXT, best.names[0]) or folded(best.names[0]) in options.named_columns()
-    if is_of_documents:
-        return best
     if len(best.names) == 1 and len(delimiters) > 1 and best.rows and re.search(r"[\t;,|]|\S +\S", best.rows[0][0]):
         if re.search(r"[\t;,]", best.rows[0][0]):
             raise NoHeaderError

@@ -14,6 +14,9 @@ from daskmiml.formats.options import BATCH_BYTES, LONGEST_LINE
 QUOTED_TEXT = r'[^"]*+(?:""[^"]*+)*+'
 QUOTED_IN_A_LINE = r'[^"\n]*+(?:""[^"\n]*+)*+'
 COMPARED_CELLS = 8  # at each end of a row
+# Where more of a column's cells than both of these have line breaks, they are documents.
+STRAY_SHARE = 0.1
+MOST_STRAY_PAIRS = 3
 ADVICE = 'a quote inside a cell is written twice, and the cell then stands in quotes: """To be"" or not"'
 
 
@@ -46,6 +49,9 @@ def check_no_swallowed_rows(column: pa.ChunkedArray, place: int, dialect: Dialec
     suspects = column.filter(pc.greater_equal(pc.count_substring(column, dialect.delimiter), n_columns - 1))
     if n_columns == 1 or len(suspects) == 0:
         return
+    n_with_breaks = pc.sum(pc.match_substring(column, "\n")).as_py()
+    if n_with_breaks > max(STRAY_SHARE * len(column), MOST_STRAY_PAIRS):
+        return
     delimiter = _escaped(dialect.delimiter)
     # Prose has a space after each comma, and most tables don't.
     gap = " *" if any(cell.startswith(" ") for row in dialect.rows for cell in row[1:]) else ""
@@ -53,7 +59,7 @@ def check_no_swallowed_rows(column: pa.ChunkedArray, place: int, dialect: Dialec
     last_cells = [_pattern_of(dialect, at) for at in range(max(place + 1, n_columns - COMPARED_CELLS), n_columns)]
     start = "".join(f"{cell}{delimiter}{gap}" for cell in first_cells) + r"(?:[^ \r\n][^\r\n]*)?"
     end = "".join(f"{delimiter}{gap}{cell}" for cell in last_cells) + r"[\r\n]+"
-    rows_inside = rf"^[^\r\n]*{end}{start}(?:$|{end}{start})"
+    rows_inside = rf"^[^\r\n]*{end}(?:{start}{end})*{start}$"
     found = pc.index(pc.match_substring_regex(suspects, rows_inside), True).as_py()
     if found >= 0:
         cell = suspects[found].as_py()

@@ -11,14 +11,14 @@ from daskmiml.data.features import folded
 from daskmiml.data.label_cells import tidy
 from daskmiml.errors import InputError, some
 from daskmiml.formats import cells, names
+from daskmiml.formats.bag_groups import find_group
 from daskmiml.formats.families import largest_family, the_vector, vocabulary
 from daskmiml.formats.marks import Mark, mark_of
 from daskmiml.formats.names import LABEL_PREFIX, is_a, stem
-from daskmiml.formats.options import MOST_FEATURES, MOST_LABELS, OF_TEXT, Request, check_limit, left_out_note, option
+from daskmiml.formats.options import MOST_FEATURES, MOST_LABELS, Request, check_limit, left_out_note, option
 from daskmiml.formats.picking import Picks
 from daskmiml.formats.schema import Column, Declared, Schema, as_list
-from daskmiml.formats.text_columns import find_text_column
-from daskmiml.text.passages import SPAN_COLUMN, TEXT_COLUMN
+from daskmiml.formats.text_columns import claim_the_documents_id, find_text
 
 REFUSALS = {"reject", "rejected", "ignore", "skip", "wrong"}
 
@@ -27,11 +27,11 @@ def resolve(columns: Sequence[Column], request: Request, declared: Declared, *, 
     """The schema of a source of instances, or of one that `may_be_text`."""
     resolver = Resolver(columns, request, declared)
     if may_be_text:
-        resolver.find_text()
+        find_text(resolver)
     resolver.find_ids()
     resolver.find_labels()
     if request.bags_are != "files":
-        resolver.find_group()
+        find_group(resolver)
     resolver.guess_label_columns()
     if resolver.schema.text:
         resolver.leave_out_the_rest()
@@ -72,38 +72,10 @@ class Resolver:
             encoder=declared.encoder,
             label_descriptions=declared.label_descriptions,
         )
-        carried = self.picks["carry_columns"] or self._unclaimed(declared.carried)
+        carried = self.picks["carry_columns"] or self.unclaimed(declared.carried)
         self.schema.carried = {name: declared.carried.get(name, tidy(name)) for name in carried}
         self.known_features = self._known_features()
         self.take(self.picks["ignore_columns"])
-
-    def find_text(self) -> None:
-        """The columns of raw documents, if the source has those and not features."""
-        request = self.request
-        asked = request.options.given() & OF_TEXT - set(request.optional)
-        of_features = request.options.given() & {"feature_columns", "fill"}
-        has_features = bool(of_features or self.known_features or self.declared.complete)
-        text = self.picks["text_column"]
-        if not text and not has_features:
-            usable = [name for name in self._data_columns() if not self._is_a_label(name)]
-            numbers = [self.columns[name] for name in usable if self.columns[name].kind in ("number", "vector")]
-            numbers = [column for column in numbers if column.name not in self.picks.owners]
-            unclaimed = [name for name in self.free if name not in self.picks.owners and not self._is_a_label(name)]
-            is_expected = bool(asked) or request.known_encoder is not None
-            text = as_list(
-                find_text_column([self.columns[name] for name in unclaimed], numbers, is_expected=is_expected)
-            )
-        if not text and asked and not self.declared.encoder:
-            advice = f"if it has one, give {option('text_column')}"
-            raise InputError(f"has no column of documents, so {option(min(asked))} doesn't apply; {advice}")
-        if text and of_features:
-            raise InputError(f"give {option('text_column')} or {option(min(of_features))}, not both")
-        self.schema.text = self.take(text)
-        if text:  # the passages are carried anyway, under names of their own
-            self.schema.encoder = None
-            carried = {column: name for column, name in self.schema.carried.items() if column not in text}
-            is_taken = (TEXT_COLUMN, SPAN_COLUMN).__contains__
-            self.schema.carried = {column: f"{name}_" if is_taken(name) else name for column, name in carried.items()}
 
     def find_ids(self) -> None:
         schema = self.schema
@@ -119,7 +91,7 @@ class Resolver:
             if schema.bag is not None:
                 return
         if schema.text:
-            schema.bag = schema.bag or self._claim_the_documents_id()
+            schema.bag = schema.bag or claim_the_documents_id(self)
             return
         self._check_bag_is_no_label()
         for name in filter(self._may_be_the_bag, self.guessable()):
@@ -133,7 +105,7 @@ class Resolver:
         if self.picks["labels_column"] or self.picks["label_columns"]:
             self.take_labels(self.picks["labels_column"], self.picks["label_columns"])
         elif declared.labels is not None or declared.label_columns is not None:
-            self.take_labels(self._unclaimed(as_list(declared.labels)), self._unclaimed(declared.label_columns or ()))
+            self.take_labels(self.unclaimed(as_list(declared.labels)), self.unclaimed(declared.label_columns or ()))
         elif not self.request.labels_apart:
             of_names = self._labels_by_name()
             prefixed = [name for name in self.guessable() if LABEL_PREFIX.match(name)]
@@ -142,25 +114,8 @@ class Resolver:
                 of_names = details[:1]
             self.take_labels(of_names, [] if of_names else prefixed)
         flags = [name for name in self.guessable() if folded(name) == names.LABELLED and self.columns[name].holds_marks]
-        flags = self._unclaimed(as_list(declared.labelled)) or flags[:1]
+        flags = self.unclaimed(as_list(declared.labelled)) or flags[:1]
         self.schema.labelled = next(iter(self.take(flags)), None)
-
-    def find_group(self) -> None:
-        def may_be_one(name: str) -> bool:
-            column = self.columns[name]
-            is_a_feature = name in self.picks.owners or (self.request.labels_apart and name in self._data_columns())
-            is_a_mark = column.holds_marks and not is_a(names.IDENTIFIER, name)
-            return column.kind != "vector" and not (is_a_feature or is_a_mark or column.has_fractions())
-
-        found = self.picks["group_column"] or self._unclaimed(as_list(self.declared.group))
-        if self.request.options.group_column is None:
-            # Beside a text, "subject" and "case" say what it is about.
-            usable = [
-                name for name in self.guessable() if not (self.schema.text and is_a(names.GROUP_OR_CATEGORY, name))
-            ]
-            usable += [name for name in self.schema.carried if name in self.free and not self.declared.complete]
-            found += [name for pattern in names.GROUPS for name in usable if is_a(pattern, name) and may_be_one(name)]
-        self.schema.group = next(iter(self.take(found[:1])), None)
 
     def take_labels(self, of_names: list[str], of_marks: list[str]) -> None:
         """Either one column of label names, or a column of marks for each label."""
@@ -178,7 +133,7 @@ class Resolver:
         is_settled = self.request.options.label_columns is not None or self.declared.label_columns is not None
         if schema.labels or schema.label_columns or is_settled or self.request.labels_apart:
             return
-        usable = [self.columns[name] for name in self._data_columns()]
+        usable = [self.columns[name] for name in self.data_columns()]
         numbers = [column for column in usable if column.kind == "number"]
         measured = [column.name for column in numbers if column.name in self.known_features or not column.holds_marks]
         stems = Counter(map(stem, self._without_positions(measured)))
@@ -241,7 +196,7 @@ class Resolver:
         schema.notes += left_out_note([name for name in left_out if not self._is_declared_and_unwanted(name)])
         if titles := [name for name in left_out if schema.text and is_a(names.TITLE, name)]:
             schema.notes.append(f"To read {titles[0]!r} with the text, name both in {option('text_column')}.")
-        schema.blank = [name for name in self._data_columns() if self.columns[name].kind == "blank"]
+        schema.blank = [name for name in self.data_columns() if self.columns[name].kind == "blank"]
 
     def guessable(self) -> list[str]:
         """The free columns that no option or declaration has spoken for."""
@@ -260,7 +215,7 @@ class Resolver:
             self.free.pop(name, None)
         return columns
 
-    def _unclaimed(self, declared: Iterable[str]) -> list[str]:
+    def unclaimed(self, declared: Iterable[str]) -> list[str]:
         """Those of the declared columns that exist, and that no option has given a role."""
         is_claimed = self.picks.outright.keys() | set(self.picks["ignore_columns"])
         return [name for name in declared if name in self.columns and name not in is_claimed]
@@ -269,7 +224,7 @@ class Resolver:
         candidates = [name for name in self.guessable() if self.columns[name].kind != "vector"]
         candidates += [name for name in self.schema.carried if folded(name) == usual[0]]
         by_name = [name for wanted in usual for name in candidates if folded(name) == wanted]
-        found = self.picks[key] or self._unclaimed(as_list(declared)) or by_name
+        found = self.picks[key] or self.unclaimed(as_list(declared)) or by_name
         return next(iter(self.take(found[:1])), None)
 
     def _carry_positions(self) -> None:
@@ -284,29 +239,13 @@ class Resolver:
         if not self.picks["feature_columns"]:
             schema.notes += left_out_note(schema.positions, "as not features, but carried as positions or times")
 
-    def _claim_the_documents_id(self) -> str | None:
-        """A row is a document, so a column such as doc_id or filename can only name it."""
-
-        def names_a_document(name: str) -> bool:
-            column = self.columns[name]
-            if is_a(names.ROW_NUMBER, name) or column.kind in ("vector", "blank") or self._is_a_label(name):
-                return False
-            is_of_several = is_a(names.GROUP_WORD, name) or is_a(names.ANNOTATION, name) or column.repeats()
-            is_a_leading_id = name == next(iter(self.columns)) and is_a(names.IDENTIFIER, name)
-            return is_a(names.DOCUMENT_ID, name) or (is_a_leading_id and not is_of_several)
-
-        found = list(filter(names_a_document, self.guessable()))[:1]
-        for name in self.take(found):
-            self.schema.notes.append(f"Took {name!r} for the documents' ids.")
-        return next(iter(found), None)
-
     def _claim_the_sheets_key(self) -> str | None:
         """The column that the data shares with its label file, unless that has plain ids for the data's rows."""
         theirs = [folded(name) for name in self.request.other_columns]
         if not set(theirs).isdisjoint(names.BAG_NAMES):
             return None
         shared = [name for name in self.guessable() if folded(name) in theirs and not name.isdecimal()]
-        shared = [name for name in shared if not (self._is_a_label(name) or is_a(names.ROW_NUMBER, name))]
+        shared = [name for name in shared if not (self.is_a_label(name) or is_a(names.ROW_NUMBER, name))]
         likely = [name for name in shared if names.suggests_an_id(name) or folded(name) == theirs[0]]
         if shared and len(likely) != 1:
             raise InputError(f"shares {some(shared)} with the label file; name the ids in {option('bag_column')}")
@@ -351,7 +290,7 @@ class Resolver:
             raise InputError(f"has several columns that may be labels, {some(found)}; give {option('labels_column')}")
         return found[:1]
 
-    def _data_columns(self) -> list[str]:
+    def data_columns(self) -> list[str]:
         """The free columns, without ids, positions and the like."""
 
         def is_data(name: str) -> bool:
@@ -370,7 +309,7 @@ class Resolver:
     def _is_declared_and_unwanted(self, name: str) -> bool:
         return self.declared.complete and name in {*(self.declared.label_columns or ()), *self.declared.carried}
 
-    def _is_a_label(self, name: str) -> bool:
+    def is_a_label(self, name: str) -> bool:
         """A label that wasn't asked for must not become a feature."""
         if name in (self.declared.label_columns or ()) or name in (self.declared.labels, *self.declared.class_names):
             return True
@@ -379,7 +318,7 @@ class Resolver:
         return name not in self.known_features and (is_prefixed or (is_named_so and not self.request.labels_apart))
 
     def _guess_features(self) -> list[str]:
-        usable = [self.columns[name] for name in self._data_columns() if not self._is_a_label(name)]
+        usable = [self.columns[name] for name in self.data_columns() if not self.is_a_label(name)]
         families = {stem(column.name) for column in usable if column.kind == "number" and "#" in stem(column.name)}
         # One of f0, f1, f2 is a feature even if its first cells are blank or wrong.
         numeric = [

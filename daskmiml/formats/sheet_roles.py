@@ -8,6 +8,7 @@ import pyarrow as pa
 from daskmiml.data.features import folded
 from daskmiml.errors import InputError, some
 from daskmiml.formats import cells, names
+from daskmiml.formats.bag_groups import find_group
 from daskmiml.formats.joining import BagFinder, find_bag_column
 from daskmiml.formats.marks import Mark, holds_marks, mark_of
 from daskmiml.formats.names import is_a
@@ -35,7 +36,7 @@ def resolve_sheet(
         resolver.guess_labels()
     else:
         resolver.check_no_other_labels()
-    resolver.find_group()
+    find_group(resolver)
     resolver.check_label_options()
     resolver.check_no_verdicts()
     unused = [name for name in resolver.free if not is_a(names.ROW_NUMBER, name)]

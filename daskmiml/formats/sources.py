@@ -6,7 +6,8 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-from daskmiml.data.bags import Bags, as_bags, open_store
+from daskmiml.data.bag_like import as_bags
+from daskmiml.data.bags import Bags, open_store
 from daskmiml.data.documents import holds_texts
 from daskmiml.errors import InputError
 from daskmiml.formats import arff, bag_files, documents, frames, libsvm, matlab, npz, tables

@@ -65,7 +65,7 @@ def check_no_totals(bags: Bags) -> None:
 
 def to_batch(table: pa.Table, schema: Schema) -> Batch:
     _check_columns(table, schema)
-    table = without_blank_rows(table)
+    table = table if schema.text else without_blank_rows(table)  # a missing document must be named, not dropped
     for name in set(schema.positions) - set(table.column_names):
         table = table.append_column(name, pa.nulls(len(table)))
     values, sizes = _features(table, schema)

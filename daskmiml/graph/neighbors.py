@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskmiml.components import component
-from daskmiml.data.bags import as_bags
+from daskmiml.data.bag_like import as_bags
 from daskmiml.data.workspace import Workspace, identity
 from daskmiml.errors import InputError, check_between, check_choice, check_count
 from daskmiml.graph.approximate import LASTING, Neighbors, disk_needed, search_approximate

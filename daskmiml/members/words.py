@@ -12,6 +12,7 @@ from scipy.special import expit
 
 from daskmiml.components import component
 from daskmiml.data.bags import Bags
+from daskmiml.data.groups import count_groups
 from daskmiml.features.bag_features import BagFeatures
 from daskmiml.features.documents import corpus_sample, meaning_pools, terms_of
 from daskmiml.features.kept import kept_features
@@ -25,12 +26,12 @@ from daskmiml.members.training import Candidate, Training, Trial
 from daskmiml.runtime.arrays import Array, Mapped
 from daskmiml.runtime.resources import memory_per_thread
 from daskmiml.runtime.tasks import compute, constant, keep, task
+from daskmiml.scoring.folds import HELD_OUT_FOLDS, split_labelled
 from daskmiml.text.passages import TEXT_COLUMN
 from daskmiml.text.terms import count_terms, words_of
 
 # Beside 1 for the terms. The first suits a language that the encoder doesn't know, and labels that hang on keywords.
 MEANING_WEIGHTS = {"words": 0.1, "words and meaning": 0.8}
-N_PARTS = 5  # a fit without one of them still sees four fifths of the labels
 CELL_BYTES = 120  # for each document and label: its matches, and the arrays of the solver
 PRICE = 0.005  # a second member of this kind doubles the model's size
 
@@ -149,15 +150,15 @@ def _held_out(training: Training, places: np.ndarray, documents: Delayed) -> lis
     """For the `held_places`, as `held_out_scores` lists them. Each part is hidden together with its groups."""
     groups = training.groups[places]
     is_held = np.isin(places, training.held_places)
-    held_groups = training.rng.permutation(np.unique(groups[is_held]))
-    n_parts = min(math.ceil(N_PARTS * np.isin(groups, held_groups).mean()), len(held_groups))
+    goes_with_held = np.isin(groups, groups[is_held])
+    n_parts = min(math.ceil(HELD_OUT_FOLDS * goes_with_held.mean()), count_groups(groups[is_held]))
+    labels = training.labelled.labels.take(places).hiding(~goes_with_held)
+    weights = constant(list(MEANING_WEIGHTS.values()))
     tasks = []
     scored_places = []
-    for part in np.array_split(held_groups, n_parts):
-        is_hidden = np.isin(groups, part)
-        wanted = np.flatnonzero(is_hidden & is_held)
-        weights = constant(list(MEANING_WEIGHTS.values()))
-        tasks.append(task(held_out_scores, documents, np.flatnonzero(is_hidden), wanted, weights))
+    for hidden in split_labelled(labels, n_parts, training.rng, groups):
+        wanted = hidden[is_held[hidden]]
+        tasks.append(task(held_out_scores, documents, hidden, wanted, weights))
         scored_places.append(places[wanted])
     order = np.argsort(np.concatenate(scored_places))
     return [np.concatenate(parts)[order] for parts in zip(*compute(tasks, "Trying words"), strict=True)]
