@@ -53,7 +53,7 @@ def test_positions_times_and_ids_are_features_only_if_named(name, run):
     assert json.loads(run("info", "t.csv", "--json"))["schema"] == {
         "bag": ["bag_id"],
         "features": ["f0", "f1"],
-        "left out": [name],
+        "left out" if name in ("Unnamed: 0.1", "fold", "instance_label") else "carried": [name],
     }
     assert dm.read("t.csv", feature_columns=[name, "f*"]).feature_names == [name, "f0", "f1"]
 

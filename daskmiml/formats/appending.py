@@ -9,7 +9,7 @@ from daskmiml.data.history import is_of_an_earlier_revision
 from daskmiml.data.label_merging import named_like, stacked
 from daskmiml.data.store import put_bags
 from daskmiml.errors import InputError, some
-from daskmiml.formats.names import is_a_position
+from daskmiml.formats.names import POSITION, is_a, suggests_a_place
 from daskmiml.runtime.arrays import TEXT, Array, Mapped, Numbers, natural_blocks
 from daskmiml.storage.writer import Writer
 from daskmiml.text.choosing import check_same_encoder
@@ -28,7 +28,7 @@ def check_can_follow(old: Bags, new: Bags) -> None:
     """As far as that shows without the instances, which may be slow to make."""
     check_same_encoder(old.encoder, new.encoder, "the store")
     differing = set(new.carried_columns) ^ set(old.carried_columns)
-    if not all(map(is_a_position, differing)) or (old.has_text and not new.has_text):
+    if not all(is_a(POSITION, name) or suggests_a_place(name) for name in differing):
         stored = some(old.carried_columns) or "none"
         raise InputError(f"the store carries the columns {stored}, but the input {some(new.carried_columns) or 'none'}")
     _check_ids_are_new(old, new)

@@ -84,11 +84,6 @@ def suggests_an_id(name: str) -> bool:
     return any(is_a(pattern, name) for pattern in (IDENTIFIER, BAG_WORD, GROUP_WORD, ANNOTATION))
 
 
-def is_a_position(name: str) -> bool:
-    """Of an instance in its slide or its recording, beside features that are plainly something else."""
-    return is_a(POSITION, name) or suggests_a_place(name)
-
-
 def suggests_a_place(name: str) -> bool:
     return any(map(PLACE_WORD.fullmatch, re.findall(r"[^\W\d_]+", words(name))))
 

@@ -233,7 +233,12 @@ class Resolver:
             return
         schema = self.schema
         wanted = self.request.known_carried
-        positions = [name for name in self.free if names.is_a_position(name) and name not in schema.carried]
+
+        def is_a_position(name: str) -> bool:
+            is_a_numbered_place = self.columns[name].kind == "number" and names.suggests_a_place(name)
+            return (is_a(names.POSITION, name) or is_a_numbered_place) and not self.is_a_label(name)
+
+        positions = [name for name in filter(is_a_position, self.free) if name not in schema.carried]
         schema.positions = [name for name in positions if wanted is None or tidy(name) in wanted]
         schema.carried |= {name: tidy(name) for name in schema.positions}
         if not self.picks["feature_columns"]:
