@@ -39,12 +39,16 @@ def test_kernel_logistic_regression_is_scikit_learns(monkeypatch):
     assert not fit.coefficients[~counted].any()
 
 
-def test_the_product_with_the_gram_matrix_is_the_same_every_way(monkeypatch):
+def test_the_product_with_the_kernel_is_the_same_every_way(monkeypatch):
     rows = sp.random_array((90, 400), density=0.03, rng=0, format="csr")
     a = np.random.default_rng(0).normal(size=(90, 2))
+    meaning = np.random.default_rng(1).normal(size=(90, 3))
+    whole = np.hstack([rows.toarray(), meaning])
     for most in (10, 1000):
         monkeypatch.setattr(text_fitting, "MOST_GRAM_DOCUMENTS", most)
-        np.testing.assert_allclose(text_fitting._times_gram(rows)(a), rows.toarray() @ rows.toarray().T @ a)
+        np.testing.assert_allclose(
+            text_fitting._times_kernel(rows, meaning)(a), (whole @ whole.T + text_fitting.INTERCEPT) @ a
+        )
 
 
 def test_words_are_learned_where_neither_vectors_nor_names_say_anything(here):
@@ -59,6 +63,13 @@ def test_words_are_learned_where_neither_vectors_nor_names_say_anything(here):
     np.testing.assert_allclose(model.decision_function(new[7]), scores[7:8], atol=1e-4)
     model.save("model")
     np.testing.assert_array_equal(dm.load("model").decision_function(new), scores)
+
+
+def test_unlabelled_documents_teach_words_that_no_labelled_one_has():
+    texts, labels = topical_texts(300)
+    is_shown = np.array(["thunder" not in text.lower() for text in texts]) & (np.arange(300) < 60)
+    model = dm.AutoMIML().fit(dm.Bags.from_texts(texts, matrix(labels), encoder=noise, labelled=is_shown))
+    assert model.explain("Some people said there was thunder today.", 2).words[0][0] == "thunder"
 
 
 def test_words_are_learned_in_a_script_without_spaces():

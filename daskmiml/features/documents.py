@@ -1,5 +1,6 @@
 """What the members for text know of a corpus before they see a label."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from daskmiml.kernels.scaling import shortened
 
 SAMPLE_DOCUMENTS = 4000  # enough to tell common terms from rare ones, and to hold some of most topics
 SAMPLE_PASSAGES = 60_000  # about 50 MB of terms
+SAMPLE_CELLS = 1_000_000  # documents × labels, which take about 100 MB
 PASSAGES_OF_A_DOCUMENT = 1000  # so that a few books don't fill the sample
 
 
@@ -43,6 +45,11 @@ class CorpusSample(NamedTuple):
     rows: np.ndarray  # of the workspace's bags, ascending
     counts: sp.csr_array
     frequencies: DocumentFrequencies
+
+    def affordable_with(self, n_labels: int) -> "CorpusSample":
+        """Fewer of its documents, where a few numbers for each with each label would be too many."""
+        step = math.ceil(len(self.rows) * n_labels / SAMPLE_CELLS)
+        return self if step <= 1 else self._replace(rows=self.rows[::step], counts=self.counts[::step])
 
 
 def meaning_pools(workspace: Workspace, n_landmarks: int) -> list[Pool]:

@@ -16,7 +16,7 @@ from daskmiml.data.workspace import Workspace
 from daskmiml.features.documents import corpus_sample, meaning_pools
 from daskmiml.features.kept import kept_features
 from daskmiml.features.pools import Pool
-from daskmiml.features.words import TermWeights
+from daskmiml.features.words import TermWeights, heaviest_terms
 from daskmiml.kernels.scaling import shortened
 from daskmiml.runtime.tasks import compute
 from daskmiml.text.terms import count_terms
@@ -24,7 +24,6 @@ from daskmiml.text.terms import count_terms
 N_MATCHES = 4
 TOPIC_SHARE = 1 / 75  # of the sample's documents. More would reach beyond a rare label's own.
 FEWEST_TOPIC_DOCUMENTS = 2
-TOPIC_TERMS = 2000  # the heaviest; the rest add little but size
 TOPIC_MEANING = 0.3  # the weight of a topic's direction beside its terms, whose cosines are smaller
 CORPUS_AS_NAMES = 2  # names are measured from their own mean, to which the corpus's adds as much as so many names
 LEAST_SPREAD = 1e-4  # a match that varies less is the same for all documents
@@ -79,11 +78,11 @@ class NameMatcher(NamedTuple):
 
     def of_terms(self, counts: sp.csr_array) -> np.ndarray:
         """Likewise."""
-        rows = self.term_weights.rows(counts)
-        return np.hstack([(rows @ self.name_terms).toarray(), (rows @ self.topic_terms).toarray()])
+        return self.of_rows(self.term_weights.rows(counts))
 
-    def matches(self, directions: np.ndarray, of_passages: np.ndarray, counts: sp.csr_array) -> np.ndarray:
-        return self.scales.matches(self.of_directions(directions), of_passages, self.of_terms(counts))
+    def of_rows(self, rows: sp.csr_array) -> np.ndarray:
+        """The same, from the rows that its `term_weights` give."""
+        return np.hstack([(rows @ self.name_terms).toarray(), (rows @ self.topic_terms).toarray()])
 
     def term_coefficients(self, weights: np.ndarray, label: int) -> np.ndarray:
         """What each term adds to the sum of one label's matches with these weights."""
@@ -98,7 +97,7 @@ def says_something(name: str) -> bool:
 
 def name_matcher(workspace: Workspace, names: tuple[str, ...], n_landmarks: int) -> NameMatcher:
     """A stage for `Workspace.remembered`. A name may include a description."""
-    sample = workspace.remembered(corpus_sample)
+    sample = workspace.remembered(corpus_sample).affordable_with(len(names))
     texts = [name.replace("_", " ") if says_something(name) else "" for name in names]
     direction, _ = meaning_pools(workspace, n_landmarks)
     best_passage = NamePool(direction.map, _name_vectors(workspace, texts, direction))
@@ -115,7 +114,7 @@ def name_matcher(workspace: Workspace, names: tuple[str, ...], n_landmarks: int)
     # These keep their differences between labels, since a name that fits no document has only small matches.
     spreads = np.broadcast_to(direct.std(axis=0).mean(axis=1, keepdims=True), direct.shape[1:])
     topics = _topic_documents((direct / np.maximum(spreads, LEAST_SPREAD)).sum(axis=1))
-    topic_terms = _heaviest(topics @ rows).T.tocsr()
+    topic_terms = heaviest_terms(topics @ rows).T.tocsr()
     topic_directions = TOPIC_MEANING * (topics @ directions).T
     of_topics = (rows @ topic_terms).toarray() + directions @ topic_directions
     return NameMatcher(
@@ -148,11 +147,3 @@ def _topic_documents(matches: np.ndarray) -> sp.csr_array:
     lowest = np.partition(matches, -count, axis=0)[-count]
     is_in_topic = (matches >= lowest) & (matches > np.median(matches, axis=0))
     return sp.csr_array(is_in_topic.T, dtype=np.float32) / np.float32(count)
-
-
-def _heaviest(topics: sp.csr_array) -> sp.csr_array:
-    for row in range(topics.shape[0]):
-        weights = topics.data[topics.indptr[row] : topics.indptr[row + 1]]
-        weights[np.argsort(-weights)[TOPIC_TERMS:]] = 0
-    topics.eliminate_zeros()
-    return topics

@@ -1,6 +1,7 @@
 """Documents as sparse rows of weighted terms. A row costs time and memory in step with its document's length."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from daskmiml.text.passages import TEXT_COLUMN
 from daskmiml.text.terms import count_terms
 
 PASSAGE_BYTES = 4000  # of the terms of a usual passage, with the copies that weighing and fitting make
+TERMS_OF_A_LABEL = 2000  # lighter ones add little but size
 FEWEST_PASSAGES = 1024  # in a block; fewer take less time than their task does
 
 
@@ -65,6 +67,16 @@ def unit_rows(rows: sp.csr_array) -> sp.csr_array:
     lengths = np.sqrt(rows.power(2).sum(axis=1))
     rows.data /= np.repeat(np.where(lengths > 0, lengths, 1), np.diff(rows.indptr))
     return rows
+
+
+def heaviest_terms(by_label: sp.csr_array) -> sp.csr_array:
+    """(n_labels, n_terms), with only the heaviest of each label left. In place."""
+    for start, stop in pairwise(by_label.indptr):
+        weights = by_label.data[start:stop]
+        if len(weights) > TERMS_OF_A_LABEL:
+            weights[weights < np.partition(weights, -TERMS_OF_A_LABEL)[-TERMS_OF_A_LABEL]] = 0
+    by_label.eliminate_zeros()
+    return by_label
 
 
 def term_blocks(bags: Bags, bag_bytes: int = 0) -> Merged:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,10 +17,11 @@ from daskmiml.features.documents import corpus_sample, meaning_pools, terms_of
 from daskmiml.features.kept import kept_features
 from daskmiml.features.names import NameMatcher
 from daskmiml.features.pools import Pool
-from daskmiml.features.words import PASSAGE_BYTES, mapped_terms, only_terms, terms_now
+from daskmiml.features.words import PASSAGE_BYTES, TermWeights, mapped_terms, only_terms, terms_now
+from daskmiml.members.associations import Associations
 from daskmiml.members.member import Member, scores_of
-from daskmiml.members.names import NamePrior, Names, can_use_names, matcher_for
-from daskmiml.members.text_fitting import Documents, Readout, documents_of, fit_readout, held_out_scores
+from daskmiml.members.names import Names, can_use_names, matcher_for
+from daskmiml.members.text_fitting import Documents, HeldOut, Readout, held_out_scores, learn, learn_names
 from daskmiml.members.training import Candidate, Training, Trial
 from daskmiml.runtime.arrays import Array, Mapped
 from daskmiml.runtime.resources import memory_per_thread
@@ -30,20 +30,19 @@ from daskmiml.scoring.folds import HELD_OUT_FOLDS, split_labelled
 from daskmiml.text.passages import TEXT_COLUMN
 from daskmiml.text.terms import count_terms, words_of
 
-# Beside 1 for the terms. The first suits a language that the encoder doesn't know, and labels that hang on keywords.
-MEANING_WEIGHTS = {"words": 0.1, "words and meaning": 0.8}
 CELL_BYTES = 120  # for each document and label: its matches, and the arrays of the solver
-PRICE = 0.005  # a second member of this kind doubles the model's size
+NAMES_PRICE = 0.1  # high, since the member for words has the names in it, and alone they blur its ranking
 
 
 @component("words")
 @dataclass(frozen=True, eq=False)
 class Words(Member):
-    """Its logits are those of the `names`, plus a linear model of the document."""
+    """Its logits are those of the `names`, plus a linear model of the document, plus its terms' associations."""
 
     names: Names
     nearest: Pool
     readout: Readout
+    associations: Associations
 
     has_evidence = True
     reads_text = True
@@ -78,18 +77,21 @@ class Words(Member):
         word_counts = count_terms(words)
         counts = terms_now(bag)
         matcher = self.names.matcher
-        gains = np.zeros(len(words))
-        for term_weights, coefficients in (
-            (self.readout.term_weights, self.readout.for_terms[:, label]),
-            (matcher.term_weights, matcher.term_coefficients(self.names.prior.weights, label)),
-        ):
-            term_gains = term_weights.rows(counts).toarray()[0] * coefficients
-            has_term = only_terms(word_counts, term_weights.terms)
-            gains += has_term @ (term_gains / np.maximum(has_term.sum(axis=0), 1))
+        row = self.readout.term_weights.rows(counts)
+        of_readout = row.toarray()[0] * self.readout.for_terms[:, label]
+        corpus_row = matcher.term_weights.rows(counts)
+        of_names = corpus_row.toarray()[0] * matcher.term_coefficients(self.names.prior.weights, label)
+        of_corpus = of_names + self.associations.term_gains(corpus_row, label)
+        gains = _by_word(of_readout, self.readout.term_weights, word_counts)
+        gains += _by_word(of_corpus, matcher.term_weights, word_counts)
         return dict(zip(words, gains.tolist(), strict=True))
 
     def _of_terms(self, counts: sp.csr_array) -> np.ndarray:
-        return np.hstack([self.readout.of_terms(counts), self.names.matcher.of_terms(counts)])
+        """Side by side, its own logits and the matches with the names."""
+        matcher = self.names.matcher
+        corpus_rows = matcher.term_weights.rows(counts)
+        logits = self.readout.of_terms(counts) + self.associations.logits(corpus_rows)
+        return np.hstack([logits, matcher.of_rows(corpus_rows)])
 
 
 class TextCandidate(Candidate):
@@ -104,23 +106,22 @@ class TextCandidate(Candidate):
         _, nearest = meaning_pools(workspace, n_landmarks)
         places = _affordable_places(training)
         documents = _documents(training, places, matcher, nearest)
-        of_names, *of_words = _held_out(training, places, documents)
+        held_out = _held_out(training, places, documents)
 
-        def build_words(meaning_weight: float) -> Words:
-            (learned,) = compute([task(fit_readout, documents, meaning_weight)], "Learning words")
-            return Words(Names(matcher, learned.prior), nearest, learned.readout)
+        def build_words() -> Words:
+            (learned,) = compute([task(learn, documents)], "Learning words")
+            return Words(Names(matcher, learned.prior), nearest, learned.readout, learned.associations)
 
         def build_names() -> Names:
-            (prior,) = compute([task(_prior, documents)])
+            (prior,) = compute([task(learn_names, documents)])
             return Names(matcher, prior)
 
-        trials = [
-            Trial(name, Words, partial(build_words, weight), held_out, PRICE)
-            for (name, weight), held_out in zip(MEANING_WEIGHTS.items(), of_words, strict=True)
+        if not can_use_names(workspace.bags, training.labels):
+            return [Trial("words", Words, build_words, held_out.by_words)]
+        return [
+            Trial("words and label names", Words, build_words, held_out.by_words),
+            Trial("label names", Names, build_names, held_out.by_names, NAMES_PRICE),
         ]
-        if can_use_names(workspace.bags, training.labels):
-            trials.append(Trial("label names", Names, build_names, of_names, PRICE))
-        return trials
 
 
 def _affordable_places(training: Training) -> np.ndarray:
@@ -135,37 +136,43 @@ def _affordable_places(training: Training) -> np.ndarray:
 
 def _documents(training: Training, places: np.ndarray, matcher: NameMatcher, nearest: Pool) -> Delayed:
     workspace = training.workspace
-    rows = training.labelled_rows[places]
-    counts = constant(terms_of(workspace, rows))
-    directions, of_passages, affinities = kept_features(
-        workspace, rows, [matcher.direction, matcher.best_passage, nearest]
+    sample = workspace.remembered(corpus_sample).affordable_with(training.labels.shape[1])
+    labelled_rows = training.labelled_rows[places]
+    is_other = ~np.isin(sample.rows, labelled_rows)
+    rows = np.r_[labelled_rows, sample.rows[is_other]]
+    counts = sp.vstack([terms_of(workspace, labelled_rows), sample.counts[is_other]], format="csr")
+    pooled = kept_features(workspace, rows, [matcher.direction, matcher.best_passage, nearest])
+    labels = training.labelled.labels[places]
+    make = task(
+        Documents.of, constant(counts), constant(sample.frequencies), constant(matcher), pooled, constant(labels)
     )
-    matches = task(NameMatcher.matches, constant(matcher), directions, of_passages, counts)
-    corpus = constant(workspace.remembered(corpus_sample).frequencies)
-    labels = constant(training.labelled.labels[places])
-    return keep([task(documents_of, counts, corpus, directions, affinities, matches, labels)])[0]
+    return keep([make])[0]
 
 
-def _held_out(training: Training, places: np.ndarray, documents: Delayed) -> list[np.ndarray]:
-    """For the `held_places`, as `held_out_scores` lists them. Each part is hidden together with its groups."""
+def _held_out(training: Training, places: np.ndarray, documents: Delayed) -> HeldOut:
+    """For the `held_places`. Each part is hidden together with its groups."""
     groups = training.groups[places]
     is_held = np.isin(places, training.held_places)
     goes_with_held = np.isin(groups, groups[is_held])
     n_parts = min(math.ceil(HELD_OUT_FOLDS * goes_with_held.mean()), count_groups(groups[is_held]))
     labels = training.labelled.labels.take(places).hiding(~goes_with_held)
-    weights = constant(list(MEANING_WEIGHTS.values()))
     tasks = []
     scored_places = []
     for hidden in split_labelled(labels, n_parts, training.rng, groups):
         wanted = hidden[is_held[hidden]]
-        tasks.append(task(held_out_scores, documents, hidden, wanted, weights))
+        tasks.append(task(held_out_scores, documents, hidden, wanted))
         scored_places.append(places[wanted])
     order = np.argsort(np.concatenate(scored_places))
-    return [np.concatenate(parts)[order] for parts in zip(*compute(tasks, "Trying words"), strict=True)]
+    parts = compute(tasks, "Trying words")
+    return HeldOut(
+        by_names=np.concatenate([part.by_names for part in parts])[order],
+        by_words=np.concatenate([part.by_words for part in parts])[order],
+    )
 
 
-def _prior(documents: Documents) -> NamePrior:
-    return NamePrior.fit(documents.matches, documents.positive, documents.known)
+def _by_word(term_gains: np.ndarray, term_weights: TermWeights, word_counts: sp.csr_array) -> np.ndarray:
+    has_term = only_terms(word_counts, term_weights.terms)
+    return has_term @ (term_gains / np.maximum(has_term.sum(axis=0), 1))
 
 
 def _columns(block: np.ndarray, columns: slice) -> np.ndarray:
