@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 import daskmiml as dm
 from daskmiml.data.workspace import Workspace
+from daskmiml.features.words import only_terms
 from daskmiml.kernels import logistic
 from daskmiml.members import text_fitting, words
 from daskmiml.members.training import Training
@@ -49,6 +50,14 @@ def test_the_product_with_the_kernel_is_the_same_every_way(monkeypatch):
         np.testing.assert_allclose(
             text_fitting._times_kernel(rows, meaning)(a), (whole @ whole.T + text_fitting.INTERCEPT) @ a
         )
+
+
+@pytest.mark.parametrize("fewest", [1, 10**9])
+def test_picking_terms_is_scipys_indexing(fewest, monkeypatch):
+    monkeypatch.setattr("daskmiml.features.words.FEWEST_FOR_A_TABLE", fewest)
+    counts = sp.random_array((20, 300), density=0.1, rng=0, format="csr")
+    terms = np.arange(3, 250, 7)
+    np.testing.assert_array_equal(only_terms(counts, terms).toarray(), counts[:, terms].toarray())
 
 
 def test_words_are_learned_where_neither_vectors_nor_names_say_anything(here):

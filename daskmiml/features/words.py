@@ -18,6 +18,7 @@ from daskmiml.text.terms import count_terms
 
 PASSAGE_BYTES = 4000  # of the terms of a usual passage, with the copies that weighing and fitting make
 TERMS_OF_A_LABEL = 2000  # lighter ones add little but size
+FEWEST_FOR_A_TABLE = 200_000  # look-ups; fewer are quicker by bisection than a table of all hashes is to fill
 FEWEST_PASSAGES = 1024  # in a block; fewer take less time than their task does
 
 
@@ -44,10 +45,7 @@ class DocumentFrequencies(NamedTuple):
         return cls(terms, n_with_each, counts.shape[0])
 
     def counts_of(self, terms: np.ndarray) -> np.ndarray:
-        places, is_known = _look_up(terms, self.terms)
-        counts = np.zeros(len(terms), int)
-        counts[is_known] = self.counts[places[is_known]]
-        return counts
+        return np.append(self.counts, 0)[_places_among(self.terms, terms)]
 
     def inverse(self, terms: np.ndarray) -> np.ndarray:
         """The usual smoothed inverse document frequency."""
@@ -55,8 +53,9 @@ class DocumentFrequencies(NamedTuple):
 
 
 def only_terms(counts: sp.csr_array, terms: np.ndarray) -> sp.csr_array:
-    """`counts[:, terms]` for ascending terms, without an array as long as a row."""
-    places, is_known = _look_up(counts.indices, terms)
+    """`counts[:, terms]` for ascending terms. SciPy's would make an array as long as a row, however few the rows."""
+    places = _places_among(terms, counts.indices)
+    is_known = places >= 0
     starts = np.r_[0, np.cumsum(is_known)][counts.indptr].astype(counts.indptr.dtype)
     cells = (counts.data[is_known], places[is_known].astype(starts.dtype), starts)
     return sp.csr_array(cells, shape=(counts.shape[0], len(terms)))
@@ -103,7 +102,11 @@ def _count_by_bag(passages: np.ndarray, offsets: np.ndarray) -> sp.csr_array:
     return count_terms(passages.tolist(), offsets)
 
 
-def _look_up(wanted: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The place of each among the ascending terms, and whether it is there at all."""
-    places = np.searchsorted(terms, wanted)
-    return places, np.append(terms, -1)[places] == wanted
+def _places_among(terms: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The place of each wanted term among these ascending ones, or -1."""
+    if len(wanted) < FEWEST_FOR_A_TABLE:
+        places = np.searchsorted(terms, wanted)
+        return np.where(np.append(terms, -1)[places] == wanted, places, -1)
+    table = np.full(max(terms.max(initial=0), wanted.max()) + 1, -1, np.int32)
+    table[terms] = np.arange(len(terms))
+    return table[wanted]
