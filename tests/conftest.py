@@ -9,6 +9,7 @@ from distributed import Client, LocalCluster
 
 import daskmiml as dm
 from daskmiml.cli import main
+from daskmiml.text.sentence_model import DEFAULT_MODEL
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -96,6 +97,12 @@ def cluster():
 def client(cluster):
     with Client(cluster) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def _default_encoder():
+    """Fetched beforehand, since the hub prints its progress where `run` expects nothing."""
+    DEFAULT_MODEL.prepare()
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ ROOT = Path(__file__).resolve().parents[1]
         "docs/input-formats.md",
     ],
 )
+@pytest.mark.usefixtures("_default_encoder")
 def test_examples(page, run, tmp_path, monkeypatch):
     """Blocks marked `python` and `sh` run in order. Those marked `console` need more than a folder."""
     monkeypatch.chdir(tmp_path)

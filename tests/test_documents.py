@@ -28,6 +28,7 @@ def read(source, **options):
     return dm.read(source, encoder="words", **options)
 
 
+@pytest.mark.usefixtures("_default_encoder")
 def test_from_documents_to_tags_with_no_option(run):
     documents()[0].to_csv("documents.csv", index=False)
     tomorrow, truth = documents(12, seed=1)

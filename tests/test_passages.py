@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -114,7 +115,7 @@ def model_folder(tmp_path):
     repository = Repository(DEFAULT_MODEL.name, DEFAULT_MODEL.revision)
     (tmp_path / "model" / "onnx").mkdir(parents=True)
     for file in ("tokenizer.json", DEFAULT_MODEL.network):
-        shutil.copy(repository.find(file), tmp_path / "model" / file)
+        shutil.copy(repository.get(file), tmp_path / "model" / file)
     return tmp_path / "model"
 
 
@@ -144,13 +145,23 @@ def test_a_model_that_cannot_be_fetched_names_the_choices(monkeypatch, tmp_path)
     sentence_model._load.cache_clear()
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_arguments, **_options: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    monkeypatch.setattr(huggingface_hub, "model_info", offline)
     for encoder in (None, "somebody/model"):
         with pytest.raises(dm.DaskMIMLError, match=r"can't fetch.*no route.*folder.*'words'"):
             dm.Bags.from_texts(["Some text."], encoder=encoder)
-    with pytest.raises(dm.InputError, match=r"has no onnx.*'words'"):
+    with pytest.raises(dm.InputError, match=r"ONNX form.*'words'"):
         dm.Bags.from_texts(["Some text."], encoder=tmp_path)
     with pytest.raises(dm.InputError, match="no folder"):
         dm.Bags.from_texts(["Some text."], encoder="word")
+
+
+def test_a_name_is_pinned_to_its_commit(monkeypatch):
+    import huggingface_hub
+
+    files = [SimpleNamespace(rfilename=file) for file in ("tokenizer.json", "onnx/model.onnx", DEFAULT_MODEL.network)]
+    found = SimpleNamespace(sha=DEFAULT_MODEL.revision, siblings=files)
+    monkeypatch.setattr(huggingface_hub, "model_info", lambda *_arguments, **_options: found)
+    assert dm.Bags.from_texts(["Some text."], encoder=f"{DEFAULT_MODEL.name}@main").encoder == DEFAULT_MODEL
 
 
 def vowels(texts):

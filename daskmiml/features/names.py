@@ -146,4 +146,4 @@ def _topic_documents(matches: np.ndarray) -> sp.csr_array:
     count = min(max(round(TOPIC_SHARE * len(matches)), FEWEST_TOPIC_DOCUMENTS), len(matches))
     lowest = np.partition(matches, -count, axis=0)[-count]
     is_in_topic = (matches >= lowest) & (matches > np.median(matches, axis=0))
-    return sp.csr_array(is_in_topic.T, dtype=np.float32) / np.float32(count)
+    return sp.csr_array(is_in_topic.T / np.float32(count))

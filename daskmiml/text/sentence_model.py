@@ -7,7 +7,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,37 +33,46 @@ class Repository:
     name: str  # on huggingface.co, or a folder's absolute path
     revision: str | None  # None for a folder
 
-    def find(self, file: str) -> Path | None:
+    def get(self, file: str) -> Path:
         if self.revision is None:
-            return Path(self.name, file) if Path(self.name, file).is_file() else None
+            return Path(self.name, file)
         hub = require("huggingface_hub", EXTRA)
-        cached = hub.try_to_load_from_cache(self.name, file, revision=self.revision)
-        if cached is not None:
-            return Path(cached) if isinstance(cached, str) else None
         try:
-            return Path(hub.hf_hub_download(self.name, file, revision=self.revision))
-        except hub.errors.RemoteEntryNotFoundError:
-            return None
+            return Path(hub.hf_hub_download(self.name, file, revision=self.revision))  # no request, once it is cached
         except Exception as error:  # the hub's, the HTTP client's and the disk's errors have no common base
-            cause = " ".join(str(error).split())[:200]
-            raise DaskMIMLError(
-                f"can't fetch the encoder {self.name} from huggingface.co ({cause}); "
-                f"try again, or give as encoder= (--encoder) {CHOICES}"
-            ) from error
+            raise _unfetched(self.name, error) from error
 
-    def get(self, *files: str) -> tuple[str, Path]:
-        """The first of these that it has, and its place."""
-        for file in files:
-            if place := self.find(file):
-                return file, place
-        raise InputError(
-            f"the encoder {self.name} has no {' or '.join(files[:2])}; it must be a sentence model in ONNX form. "
-            f"Give as encoder= (--encoder) {CHOICES}"
-        )
+
+class Listing(NamedTuple):
+    repository: Repository
+    files: list[str]
+
+    @classmethod
+    def of_folder(cls, repository: Repository, folder: Path) -> "Listing":
+        return cls(repository, [file for file in (*NETWORKS, TOKENIZER, POOLING, LENGTH) if (folder / file).is_file()])
+
+    @classmethod
+    def of_hub(cls, name: str, revision: str) -> "Listing":
+        """Without a connection, of what was fetched before."""
+        hub = require("huggingface_hub", EXTRA)
+        try:
+            found = hub.model_info(name, revision=revision)
+        except Exception as error:
+            tokenizer = hub.try_to_load_from_cache(name, TOKENIZER, revision=revision)
+            if not isinstance(tokenizer, str):
+                raise _unfetched(name, error) from error
+            folder = Path(tokenizer).parent  # which the cache names by its commit
+            return cls.of_folder(Repository(name, folder.name), folder)
+        return cls(Repository(name, found.sha), [each.rfilename for each in found.siblings])
 
     def settings(self, file: str) -> dict[str, Any]:
-        place = self.find(file)
-        return {} if place is None else json.loads(place.read_bytes())
+        return json.loads(self.repository.get(file).read_bytes()) if file in self.files else {}
+
+
+def _unfetched(name: str, error: Exception) -> DaskMIMLError:
+    cause = " ".join(str(error).split())[:200]
+    advice = f"try again, or give as encoder= (--encoder) {CHOICES}"
+    return DaskMIMLError(f"can't fetch the encoder {name} from huggingface.co ({cause}); {advice}")
 
 
 @component("sentence-model")
@@ -84,19 +93,23 @@ class SentenceModel(Encoder):
         """A folder, or a name on huggingface.co, perhaps with @ and a revision."""
         folder = Path(name).expanduser()
         if folder.is_dir():
-            return cls._of(Repository(str(folder.resolve()), None))
+            return cls._of(Listing.of_folder(Repository(str(folder.resolve()), None), folder))
         if name in (DEFAULT_MODEL.name, f"{DEFAULT_MODEL.name}@{DEFAULT_MODEL.revision}"):
             return DEFAULT_MODEL
         if name.count("/") != 1 or name.startswith((".", "/", "~")):
             raise InputError(f"the encoder {name!r} is no folder, nor a name like {DEFAULT_MODEL.name}; give {CHOICES}")
         name, _, revision = name.partition("@")
-        _, tokenizer = Repository(name, revision or "main").get(TOKENIZER)
-        commit = tokenizer.parent.name  # the hub's cache has a folder for each
-        return cls._of(Repository(name, commit))
+        return cls._of(Listing.of_hub(name, revision or "main"))
 
     @classmethod
-    def _of(cls, repository: Repository) -> "SentenceModel":
-        network, _ = repository.get(*NETWORKS)
+    def _of(cls, listing: Listing) -> "SentenceModel":
+        repository = listing.repository
+        network = next((file for file in NETWORKS if file in listing.files), None)
+        if network is None or TOKENIZER not in listing.files:
+            raise InputError(
+                f"the encoder {repository.name} must be a sentence model in ONNX form, with {TOKENIZER} and "
+                f"{NETWORKS[1]}; give as encoder= (--encoder) {CHOICES}"
+            )
         _load.cache_clear()  # a folder's files may have changed
         runner = _load(repository, network)
         return cls(
@@ -105,8 +118,8 @@ class SentenceModel(Encoder):
             network=network,
             checksum=runner.checksum,
             width=runner.token_vectors(runner.tokens("a")).shape[1],
-            most_tokens=repository.settings(LENGTH).get("max_seq_length") or USUAL_TOKENS,
-            takes_first_token=bool(repository.settings(POOLING).get("pooling_mode_cls_token")),
+            most_tokens=listing.settings(LENGTH).get("max_seq_length") or USUAL_TOKENS,
+            takes_first_token=bool(listing.settings(POOLING).get("pooling_mode_cls_token")),
         )
 
     def prepare(self) -> None:
@@ -196,8 +209,8 @@ class Runner:
 @functools.lru_cache(maxsize=2)
 def _load(repository: Repository, network: str) -> Runner:
     require("onnxruntime", EXTRA)  # before any download
-    _, tokenizer_file = repository.get(TOKENIZER)
-    _, network_file = repository.get(network)
+    tokenizer_file = repository.get(TOKENIZER)
+    network_file = repository.get(network)
     try:
         return Runner(tokenizer_file.read_bytes(), network_file)
     except DaskMIMLError:
