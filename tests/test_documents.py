@@ -217,7 +217,7 @@ def test_embedding_goes_on_where_it_was_stopped(monkeypatch):
     ("name", "content"),
     [
         ("names.txt", "Sport\nmoney: banks, shares\n\nweather\n"),
-        ("names.csv", 'description,name\n,Sport\n"banks, shares",money\n,weather\n'),
+        ("names.csv", 'Our labels,\ndescription,name\n,Sport\n"banks, shares",money\n,weather\n'),
         ("names.tsv", "Sport\t\nmoney\tbanks, shares\nweather\t\n"),
         ("names.json", '{"Sport": null, "money": "banks, shares", "weather": ""}'),
     ],

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -18,7 +19,9 @@ from daskmiml.formats.files import File
 from daskmiml.formats.options import LONGEST_LINE, MOST_LABELS, ReadOptions, check_limit
 from daskmiml.storage.paths import existing, is_path
 
-NAME_COLUMNS = ("name", "names", "label_name", "label", "labels", "tag", "tags", "topic", "class", "category", "code")
+HEADER_ROWS = 4  # a title may stand above it
+SURE_NAME_COLUMNS = ("name", "names", "label_name", "label_names", "label", "labels", "tag", "tags")
+NAME_COLUMNS = (*SURE_NAME_COLUMNS, "topic", "class", "category", "code")
 DESCRIPTION_COLUMNS = ("description", "descriptions", "definition", "meaning", "text")
 
 Described = list[tuple[Any, Any]]  # names, each with its description or None
@@ -76,16 +79,25 @@ def _of_table(table: pa.Table) -> Described:
     """It was read as if it had no header."""
     columns = [cells.texts(column).tolist() for column in table.columns]
     header = list(map(folded, table.column_names))
-    if header[:1] == ["0"] and any(folded(cell) in NAME_COLUMNS for column in columns for cell in column[:1]):
-        header = [folded(column.pop(0)) for column in columns]
+    if header[:1] == ["0"]:
+        rows = [list(map(folded, row)) for row in islice(zip(*columns, strict=True), HEADER_ROWS)]
+        place = next((place for place, row in enumerate(rows) if _is_a_header(row)), None)
+        if place is not None:
+            header = rows[place]
+            columns = [column[place + 1 :] for column in columns]
     of_names = [header.index(name) for name in NAME_COLUMNS if name in header]
     of_descriptions = [header.index(name) for name in DESCRIPTION_COLUMNS if name in header]
     name_place = of_names[0] if of_names else 0
     others = of_descriptions[:1] or [place for place in range(len(columns)) if place != name_place]
-    if not columns or len(others) > 1:
+    if not columns or len(others) > 1 or name_place in others:
         raise InputError("must have a column called name, and may have one called description")
     descriptions = columns[others[0]] if others else [None] * len(columns[name_place])
     return list(zip(columns[name_place], descriptions, strict=True))
+
+
+def _is_a_header(row: list[str]) -> bool:
+    """A word such as "code" or "topic" may be a label's name, unless a description's heading stands beside it."""
+    return not set(row).isdisjoint((*SURE_NAME_COLUMNS, *DESCRIPTION_COLUMNS[:2]))
 
 
 def _checked(described: Described) -> dict[str, str]:

@@ -63,7 +63,10 @@ class Listing(NamedTuple):
                 raise _unfetched(name, error) from error
             folder = Path(tokenizer).parent  # which the cache names by its commit
             return cls.of_folder(Repository(name, folder.name), folder)
-        return cls(Repository(name, found.sha), [each.rfilename for each in found.siblings])
+        files = [each.rfilename for each in found.siblings]
+        if TOKENIZER in files:
+            Repository(name, revision).get(TOKENIZER)  # so that the cache learns which commit this revision is
+        return cls(Repository(name, found.sha), files)
 
     def settings(self, file: str) -> dict[str, Any]:
         return json.loads(self.repository.get(file).read_bytes()) if file in self.files else {}
