@@ -43,6 +43,10 @@ def lists_results(command: Command) -> Command:
         options.top,
         click.option("--per-label", type=click.IntRange(1), metavar="N", help="List each label's best N bags instead."),
         click.option("--key-instance", is_flag=True, help="Add the id of the instance that carries each label."),
+        click.option(
+            "--instances", metavar="FILE", help="Also write each instance's score for its bag's listed labels."
+        ),
+        options.report,
     )(command)
 
 
@@ -53,7 +57,7 @@ def lists_results(command: Command) -> Command:
 @searches
 @click.option("--save-model", metavar="MODEL", help="Also save the fitted model there.")
 @options.seed
-@options.overwrite("ranking or model")
+@options.overwrite("result or model")
 @options.reads_data
 @options.runs_on_dask
 @options.uses_scratch
@@ -103,7 +107,7 @@ def fit(
 @click.argument("model")
 @click.argument("data")
 @lists_results
-@options.overwrite("ranking")
+@options.overwrite("result")
 @options.reads_data
 @options.runs_on_dask
 @options.uses_scratch
@@ -121,12 +125,9 @@ def predict(model: str, data: str, listing: dict[str, Any], overwrite: bool, rea
 
 
 def _checked_listing(given: dict[str, Any], overwrite: bool) -> "Listing":
-    from daskmiml.formats.output import ranking_output
     from daskmiml.workflows.listing import Listing
 
-    output = ranking_output(given["out"], overwrite=overwrite)
-    output.check()
-    return Listing(**{**given, "out": output})
+    return Listing.checked(**given, overwrite=overwrite)
 
 
 def _check_model_folder(path: str, overwrite: bool) -> None:
@@ -148,10 +149,14 @@ def _fit(bags: "Bags", method: str, seed: int, search: dict[str, Any]) -> "Ranke
 
 
 def _list(model: "Ranker", bags: "Bags", fitted_rows: Any, job: Callable[[], str], listing: "Listing") -> None:
-    from daskmiml.workflows.listing import write_ranking
+    from daskmiml.workflows.listing import write_listing
 
-    write_ranking(model, bags, fitted_rows, listing, job)
+    write_listing(model, bags, fitted_rows, listing, job)
     say(f"Ranked the labels of {counted(len(bags), 'bag')} into {listing.out.path}")
+    if listing.instances:
+        say(f"Wrote their instances' scores into {listing.instances.path}")
+    if listing.report:
+        say(f"Wrote the report {listing.report.path}")
 
 
 def _save(model: "Ranker", path: str, overwrite: bool) -> None:

@@ -1,40 +1,149 @@
-"""Write a ranker's results as a table."""
+"""Write a ranker's results: the ranking, its instances' scores, and a report of where the evidence is."""
 
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from itertools import starmap
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
 
 from daskmiml.data.bags import Bags
+from daskmiml.errors import InputError, check_count
 from daskmiml.estimators.ranker import Ranker, fitted, with_its_features
-from daskmiml.formats.output import ranking_table, write_tables
+from daskmiml.formats.output import ranking_output, ranking_table, write_tables
 from daskmiml.runtime.arrays import block, natural_blocks, total_bytes
 from daskmiml.runtime.blocks import between
 from daskmiml.runtime.tasks import compute_in_order, share, task
+from daskmiml.scoring.entries import Entries
 from daskmiml.scoring.keys import key_instances
 from daskmiml.scoring.ordering import Ranked, best_of, top_bags, top_labels
 from daskmiml.storage.files import Output
+from daskmiml.storage.paths import PathLike, locate
 from daskmiml.storage.scratch import current_scratch
+from daskmiml.workflows.evidence_report import write_evidence_report
+from daskmiml.workflows.instance_table import instance_output, write_instances
+from daskmiml.workflows.page import report_output
 
 
 class Listing(NamedTuple):
     out: Output
+    instances: Output | None
+    report: Output | None
     top: int  # labels for each bag, besides any others that are predicted
     per_label: int | None  # list so many bags for each label instead
     key_instance: bool
 
+    @classmethod
+    def checked(
+        cls, out: PathLike, instances: PathLike | None, report: PathLike | None, overwrite: bool, **shape: Any
+    ) -> "Listing":
+        """Before the work, so that a bad path doesn't waste it."""
+        listing = cls(
+            out=ranking_output(out, overwrite=overwrite),
+            instances=None if instances is None else instance_output(instances, overwrite=overwrite),
+            report=None if report is None else report_output(report, overwrite=overwrite),
+            **shape,
+        )
+        check_count("top", listing.top)
+        if listing.per_label is not None:
+            check_count("per_label", listing.per_label)
+        outputs = [output for output in (listing.out, listing.instances, listing.report) if output]
+        if len({locate(output.path) for output in outputs}) < len(outputs):
+            raise InputError("the ranking, the instances and the report each need a file of their own")
+        for output in outputs:
+            output.check()
+        return listing
 
-def write_ranking(
-    model: Ranker, bags: Bags, fitted_rows: np.ndarray | None, listing: Listing, job: Callable[[], str]
+
+def write_results(
+    model: Ranker,
+    bags: Any,
+    out: PathLike,
+    *,
+    instances: PathLike | None = None,
+    report: PathLike | None = None,
+    top: int = 5,
+    per_label: int | None = None,
+    key_instance: bool = False,
+    overwrite: bool = False,
+) -> None:
+    """Write the files of `daskmiml predict`. They are made a block at a time, so they may exceed memory.
+
+    Parameters
+    ----------
+    model : fitted ranker
+    bags : bags, in any form that `fit` takes
+    out : path
+        A .csv or .parquet file for the ranking.
+    instances : path, optional
+        A .csv or .parquet file with a row for each instance and each label that the ranking lists for its bag:
+        `bag_id`, `instance_id`, `label`, `score` and the carried columns.
+    report : path, optional
+        One HTML page with each label's likeliest bags and their key instances. It has heat maps where the
+        instances carry positions, and timelines where they carry times.
+    top : int
+        The labels to list for each bag, besides any others that are predicted.
+    per_label : int, optional
+        List each label's best so many bags instead.
+    key_instance : bool
+        Add to the ranking the instance that carries each label.
+    overwrite : bool
+        Replace earlier files of these kinds, and never anything else.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import daskmiml as dm
+    >>> from daskmiml.data.digits import digit_bags
+    >>> bags = digit_bags()
+    >>> model = dm.AutoMIML().fit(bags[:100])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     dm.write_results(model, bags[100:], f"{folder}/ranked.csv", instances=f"{folder}/instances.parquet")
+    """
+    if not isinstance(model, Ranker):
+        raise InputError(f"results are written for a ranker, such as AutoMIML(), got {model!r}")
+    listing = Listing.checked(
+        out, instances, report, overwrite, top=top, per_label=per_label, key_instance=key_instance
+    )
+    # A model in memory has no name by which a later run could know it, so nothing is resumed.
+    write_listing(model, bags, None, listing, job=lambda: uuid.uuid4().hex)
+
+
+def write_listing(
+    model: Ranker, bags: Any, fitted_rows: np.ndarray | None, listing: Listing, job: Callable[[], str]
 ) -> None:
     """`job` gives a digest of all that the scores depend on, by which a large ranking resumes.
 
     `fitted_rows` has the bags' rows among those that the model was fitted on, or is None for new bags.
     """
     bags = with_its_features(model, bags)
+    if len(bags) == 0:
+        raise InputError("there are no bags to rank")
+    shows_instances = listing.instances or listing.report
+    parts: list[Entries] = []
+
+    def tables() -> Iterator[pa.Table]:
+        for ranked in _ranked_blocks(model, bags, fitted_rows, listing, job):
+            if shows_instances:
+                parts.append(Entries.of(ranked))
+            yield _table(model, bags, ranked, listing.key_instance)
+
+    write_tables(tables(), listing.out)
+    if not shows_instances:
+        return
+    entries = Entries.joined(parts)
+    parts.clear()
+    if listing.instances:
+        write_instances(fitted(model), bags, entries, model.label_names_, listing.instances)
+    if listing.report:
+        write_evidence_report(fitted(model), bags, entries, model.label_names_, listing.report)
+
+
+def _ranked_blocks(
+    model: Ranker, bags: Bags, fitted_rows: np.ndarray | None, listing: Listing, job: Callable[[], str]
+) -> Iterator[Ranked]:
     scores = fitted(model).scores(bags, fitted_rows)
     blocks = natural_blocks(scores)
     scratch = current_scratch()
@@ -54,8 +163,9 @@ def write_ranking(
         blocks, tasks = scratch.stage("ranking", *key).run(len(bags), cut, make, "Scoring")
     found: Iterator[Ranked] = starmap(Ranked, compute_in_order(tasks, len(blocks), "Scoring"))
     if listing.per_label:
-        found = iter([best_of(found, top)])
-    write_tables((_table(model, bags, ranked, listing.key_instance) for ranked in found), listing.out)
+        yield best_of(found, top)
+    else:
+        yield from found
 
 
 def _table(model: Ranker, bags: Bags, ranked: Ranked, with_keys: bool) -> pa.Table:

@@ -23,12 +23,23 @@ class Picture(NamedTuple):
     description: str
 
 
+class Card(NamedTuple):
+    """One of a section's like items, with a small table of text."""
+
+    title: str
+    text: str
+    pictures: list[Picture]
+    header: list[str]
+    rows: list[list[str]]
+
+
 class Section(NamedTuple):
     title: str
     text: str
     picture: Picture | None = None
     header: list[str] | None = None
     rows: list[list[Any]] | None = None  # a cell is text, or a list of pictures
+    cards: list[Card] | None = None
 
 
 def report_output(path: PathLike, *, overwrite: bool) -> Output:
