@@ -22,8 +22,13 @@ PART_CELLS = 4_000_000  # of labels, made dense at a time
 
 
 def ranking_output(path: PathLike, *, overwrite: bool) -> Output:
+    return table_output(path, "ranking", RANKING_COLUMNS, overwrite=overwrite)
+
+
+def table_output(path: PathLike, kind: str, first_columns: list[str], *, overwrite: bool) -> Output:
+    """A kind of table that is known by its first columns."""
     parquet = is_parquet(path)
-    return Output(path, "ranking", lambda file: _columns(file, parquet)[:5] == RANKING_COLUMNS, overwrite)
+    return Output(path, kind, lambda file: _columns(file, parquet)[: len(first_columns)] == first_columns, overwrite)
 
 
 def write_label_file(ids: np.ndarray, labels: Labels, path: PathLike, *, overwrite: bool) -> None:
