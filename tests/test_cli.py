@@ -116,7 +116,9 @@ def test_fit_predict_key_instances_and_best_bags(run, corpus, tmp_path, method):
     ):
         assert start <= key < stop
         assert carried[key, label] == pytest.approx(carried[start:stop, label].max(), rel=1e-3)
-    expected = table.sort_values(["label", "score"], ascending=[True, False]).groupby("label").head(3)
+    expected = (
+        table.sort_values(["label", "probability", "score"], ascending=[True, False, False]).groupby("label").head(3)
+    )
     assert (best.bag_id.tolist(), best["rank"].tolist()) == (expected.bag_id.tolist(), [1, 2, 3] * 7)
 
 

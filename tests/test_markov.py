@@ -114,7 +114,11 @@ def test_an_unreached_bag_has_zeros_in_p_but_is_ranked_by_frequency():
     bags = [[[0.0]], [[0.1]], [[0.2]], [[500.0]]]
     model = dm.MarkovMIML.paper(scaling="none").fit(bags, [["a", "b"], ["b", "c"], ["b", "c"], None])
     assert not model.scores_[3].any()
-    assert np.argsort(-np.asarray(fitted(model).scores(bags[3], np.array([3])))[0]).tolist() == [1, 2, 0]
+    assert np.argsort(-np.asarray(fitted(model).scores(dm.Bags.from_list(bags)[3], np.array([3])))[0]).tolist() == [
+        1,
+        2,
+        0,
+    ]
     assert np.argsort(-model.decision_function([[[-900.0]]])[0]).tolist() == [1, 2, 0]
 
 

@@ -8,7 +8,7 @@ from sklearn import metrics as reference
 import daskmiml as dm
 from daskmiml.graph import neighbors
 from daskmiml.runtime.arrays import Mapped
-from daskmiml.scoring import calibration
+from daskmiml.scoring import calibration, logistic
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -86,20 +86,22 @@ def test_each_search_runs_once_for_all_folds(monkeypatch):
     assert [len(space) for space, *_ in searches] == [len(bags.instances)] * 3  # one for each scaling
 
 
-def test_calibration_reaches_the_optimum_of_a_general_solver():
+@pytest.mark.parametrize("powers", [[1, 2, 4], [1, 2, 0]], ids=["informed", "with a label that scores say nothing of"])
+def test_calibration_reaches_the_optimum_of_a_general_solver(powers):
     rng = np.random.default_rng(0)
     scores = rng.random((200, 3))
-    truth = (rng.random((200, 3)) < scores ** [1, 2, 4]).astype(float)
+    chances = np.where(np.equal(powers, 0), 0.3, scores**powers)
+    truth = (rng.random((200, 3)) < chances).astype(float)
     model = calibration.calibrate(truth, scores, truth.mean(axis=0))
     features = model._features(scores).astype(float)
 
     def loss(flat):
         shared, own = flat[:5], flat[5:].reshape(2, 3)
         logits = np.tensordot(shared, features, 1) + own[0] + own[1] * features[1]
-        prior = calibration.SHARED_PRECISION @ (shared - calibration.SHARED_PRIOR) ** 2
-        return (
-            np.logaddexp(0, (1 - 2 * truth) * logits).sum() + (prior + calibration.OWN_PRECISION @ (own**2).sum(1)) / 2
-        )
+        prior = logistic.SHARED_PRECISION @ (shared - logistic.SHARED_PRIOR) ** 2
+        return np.logaddexp(0, (1 - 2 * truth) * logits).sum() + (prior + logistic.OWN_PRECISION @ (own**2).sum(1)) / 2
 
-    assert loss(np.r_[model.shared, model.own.ravel()]) == pytest.approx(minimize(loss, np.zeros(11)).fun, rel=1e-4)
-    assert np.abs(model.probabilities(scores) - scores ** [1, 2, 4]).mean() < 0.06
+    bounds = [(least, None) for least in np.r_[logistic.SHARED_LEAST, logistic.OWN_LEAST.repeat(3)]]
+    best = minimize(loss, np.zeros(11), bounds=bounds)
+    assert loss(np.r_[model.shared, model.own.ravel()]) == pytest.approx(best.fun, rel=1e-4)
+    assert np.abs(model.probabilities(scores) - chances).mean() < 0.06

@@ -151,12 +151,14 @@ def _fit(bags: "Bags", method: str, seed: int, search: dict[str, Any]) -> "Ranke
 def _list(model: "Ranker", bags: "Bags", fitted_rows: Any, job: Callable[[], str], listing: "Listing") -> None:
     from daskmiml.workflows.listing import write_listing
 
-    write_listing(model, bags, fitted_rows, listing, job)
+    notes = write_listing(model, bags, fitted_rows, listing, job)
     say(f"Ranked the labels of {counted(len(bags), 'bag')} into {listing.out.path}")
     if listing.instances:
         say(f"Wrote their instances' scores into {listing.instances.path}")
     if listing.report:
         say(f"Wrote the report {listing.report.path}")
+    for note in notes:
+        say(note)
 
 
 def _save(model: "Ranker", path: str, overwrite: bool) -> None:

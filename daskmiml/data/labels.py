@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from daskmiml.components import component
 from daskmiml.data.label_cells import is_missing, parse_cell
+from daskmiml.data.label_vectors import cells_of, class_name, class_names, holds_class_numbers
 from daskmiml.errors import InputError
 from daskmiml.runtime.arrays import index_by_rows
 from daskmiml.storage.digests import digest
@@ -227,6 +228,10 @@ def as_labels(
     elif _holds_names(y):
         labels = Labels.from_names([parse_cell(cell) for cell in y], names)
         zeros_are_ambiguous = True
+    elif holds_class_numbers(y):
+        rows = [None if cell is None else [class_name(cell)] for cell in cells_of(y)]
+        labels = Labels.from_names(rows, class_names(y) if names is None else names)
+        zeros_are_ambiguous = False
     else:
         if names is None and hasattr(y, "columns"):
             names = list(y.columns)
@@ -339,7 +344,7 @@ def _check_coding(cells: sp.csr_array) -> None:
     if not is_valid.all():
         place = int(is_valid.argmin())
         row = np.searchsorted(cells.indptr, place, "right") - 1
-        hint = "; give class numbers as text" if cells.shape[1] == 1 else ""
+        hint = "; give class numbers as a 1-D array" if cells.shape[1] == 1 else ""
         found = f"row {row}, column {cells.indices[place]} is {cells.data[place]:g}"
         raise InputError(f"labels must be 0/1, -1/+1 or NaN, but {found}{hint}")
     has_zeros = cells.nnz < cells.shape[0] * cells.shape[1]

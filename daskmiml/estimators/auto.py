@@ -31,7 +31,7 @@ class AutoMIML(Ranker):
 
     Attributes
     ----------
-    scores_ : (n_bags, n_labels), for the bags given to `fit`
+    scores_ : (n_bags, n_labels), for the bags given to `fit`; they are probabilities
     label_names_ : list of str
     members_ : dict
         What it chose: each member's name and weight, the heaviest first.
@@ -67,4 +67,6 @@ class AutoMIML(Ranker):
             trials += candidate.fit(training, trials)
         blended = fit_ensemble(training, trials)
         self.members_ = blended.weights
-        return Fitted(blended.ensemble, calibrate(training.truth, blended.held_out, labels.frequencies()))
+        calibration = calibrate(training.truth, blended.held_out, labels.frequencies(), counts=labels.counts())
+        # Calibration corrects each label's bias, so the probabilities rank better than the blend does.
+        return Fitted(blended.ensemble, calibration._replace(replaces_scores=True))

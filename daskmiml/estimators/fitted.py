@@ -7,10 +7,12 @@ import numpy as np
 
 from daskmiml.data.bags import Bags
 from daskmiml.data.labels import Labels
+from daskmiml.features.bag_features import BagFeatures
+from daskmiml.features.ranges import Ranges
 from daskmiml.members.member import Member, scores_of
 from daskmiml.runtime.arrays import Array, Mapped, Numbers
 from daskmiml.scoring.calibration import Calibration
-from daskmiml.scoring.ordering import fall_back
+from daskmiml.scoring.ordering import finished_scores
 
 
 class Fitted(NamedTuple):
@@ -18,23 +20,38 @@ class Fitted(NamedTuple):
 
     member: Member
     calibration: Calibration
+    ranges: Ranges | None = None  # None in a model of the first release
 
     def scores(self, bags: Bags, fitted_rows: np.ndarray | None = None) -> Array:
-        """With the bags that nothing reaches ranked by label frequency. `fitted_rows` is as in `BagFeatures`."""
+        """As the calibration's methods take them. `fitted_rows` is as in `BagFeatures`."""
         if len(bags) == 0:
             return self._nothing()
-        return Mapped(scores_of(self.member, bags, fitted_rows), fall_back, self.calibration.frequencies)
+        if self.ranges is None:
+            member_scores = scores_of(self.member, bags, fitted_rows)
+            return Mapped((member_scores, np.zeros((len(bags), 1), bool)), finished_scores, self.calibration)
+        familiarity = self.ranges.pool()
+        pools = [*self.member.pools(), familiarity]
+        features = BagFeatures(self.ranges.within(bags), pools, self.member.bytes_per_bag(), fitted_rows)
+        is_strange = features.mapped(familiarity, np.equal, 0, 1)
+        return Mapped((self.member.score(features), is_strange), finished_scores, self.calibration)
+
+    def probabilities(self, bags: Bags) -> Array:
+        return Mapped(self.scores(bags), self.calibration.probabilities)
+
+    def within_ranges(self, bags: Bags) -> Bags:
+        """As the member is to see them."""
+        return bags if self.ranges is None else self.ranges.within(bags)
 
     def evidence(self, bags: Bags) -> Array:
         """The member's. If it has none, an instance's is its probability as a bag of one."""
         if len(bags) == 0:
             return self._nothing()
         if self.member.has_evidence:
-            return self.member.evidence(bags.instance_column)
+            return self.member.evidence(self.within_ranges(bags).instance_column)
         count = len(bags.instance_column)
         offsets = np.arange(count + 1)
         alone = replace(bags, offsets=offsets, labels=Labels.none(count), id_column=Numbers(count), groups=None)
-        return Mapped(self.scores(alone), self.calibration.probabilities)
+        return self.probabilities(alone)
 
     def _nothing(self) -> np.ndarray:
         return np.empty((0, len(self.calibration.frequencies)), np.float32)

@@ -176,7 +176,11 @@ class MarkovMIML(Ranker):
         # Probabilities must follow the labels' frequencies, whatever weighting ranks them best.
         unweighted = label_factors(walker.frequencies, settings._replace(label_weighting=0)) / walker.factors
         as_shares = not settings.graph.balanced
-        return Fitted(walker, calibrate(choice.truth, choice.scores, walker.frequencies, unweighted, as_shares))
+        calibration = calibrate(choice.truth, choice.scores, walker.frequencies, unweighted, as_shares, labels.counts())
+        return Fitted(walker, calibration)
+
+    def _keeps_raw_scores(self) -> bool:
+        return self.walk == "paper"
 
     def _fitted_bags(self) -> Bags:
         return self._member.bags  # which a loaded walk has too

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,9 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskmiml.data.bags import Bags, as_bags
 from daskmiml.data.features import match_features
-from daskmiml.data.labels import Empty, Labels, names_its_labels
+from daskmiml.data.labels import Empty, Labels
 from daskmiml.errors import InputError
-from daskmiml.metrics import average_precision
+from daskmiml.estimators.measuring import ranking_quality, true_labels
 from daskmiml.storage.folders import writing
 from daskmiml.storage.paths import PathLike, sizes_under
 from daskmiml.storage.records import RECORD
@@ -40,9 +40,11 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
     def decision_function(self, X: Any) -> np.ndarray: ...
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Measure the average precision of the rankings of the labelled bags.
+        """Measure the model on the labelled bags.
 
-        Labels that have names are matched by name, and those that the model lacks rank last.
+        This is the average precision of each bag's ranking of the labels or, for a single label, of its ranking of
+        the bags. For a ranker that was fitted on a 1-D `y` it is the accuracy. Labels that have names are matched by
+        name, and those that the model lacks rank last.
 
         Parameters
         ----------
@@ -55,17 +57,8 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
         float
             From 0 to 1.
         """
-        check_is_fitted(self)
-        bags = labelled_bags(X, y, "negative", self.feature_names_)
-        truth = bags.labels
-        scores = self.decision_function(bags)
-        is_numbered = truth.names == [str(column) for column in range(len(truth.names))]
-        goes_by_position = is_numbered and truth.shape == scores.shape
-        if (y is None or names_its_labels(y)) and not goes_by_position:
-            truth = truth.under(list(dict.fromkeys(self.label_names_ + truth.names)))
-            n_lacking = truth.shape[1] - scores.shape[1]
-            scores = np.pad(scores, ((0, 0), (0, n_lacking)), constant_values=-np.inf)
-        return average_precision(truth, scores)
+        bags = self._to_score(X, y)
+        return self._measure(bags, true_labels(bags, y, self.label_names_))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> int:
         """Write a folder that `daskmiml.load` opens, and that needs no other file.
@@ -114,10 +107,17 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
         tags.target_tags.multi_output = True
         tags.target_tags.required = False
         tags.input_tags.three_d_array = True
+        tags.input_tags.sparse = True
         return tags
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _measure(self, bags: Bags, truth: Labels) -> float:
+        return ranking_quality(truth, self.decision_function(bags))
+
+    def _to_score(self, X: Any, y: Any = None) -> Bags:
+        return self._as_fitted(X, y)
 
     def _as_fitted(self, X: Any, y: Any = None) -> Bags:
         check_is_fitted(self)
@@ -140,6 +140,18 @@ def input_bags(X: Any, y: Any = None, known_features: list[str] | None = None) -
     labels_apart = y is not None and known_features is None
     request = Request(options, known_features=known_features or (), labels_apart=labels_apart, bags_are="rows")
     return read_aloud(X, request)
+
+
+def are_bare_rows(X: Any, bags: Bags) -> bool:
+    """Whether `X`, of which `bags` were made, has rows of numbers and doesn't say which bags they belong to."""
+    if isinstance(X, Bags) or len(bags.instance_column) > len(bags):
+        return False
+    if hasattr(X, "columns"):
+        return not bags.schema.get("bag")
+    if getattr(X, "ndim", 1) > 1:
+        return X.ndim == 2
+    first = next(iter(X))
+    return np.ndim(first) == 1 and isinstance(next(iter(first)), Real)
 
 
 def labelled_bags(X: Any, y: Any, empty: Empty, known_features: list[str] | None = None) -> Bags:

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from daskmiml.components import component
 from daskmiml.data.bags import Bags
 from daskmiml.data.detaching import detached
+from daskmiml.data.label_vectors import refuse_class_numbers
 from daskmiml.data.labels import Empty, as_labels, names_its_labels
 from daskmiml.discovery.batches import BatchResult, learn_from_batch
 from daskmiml.discovery.export import labelled_history, with_training
@@ -175,6 +176,7 @@ class MuPND(Model):
         -------
         self
         """
+        refuse_class_numbers(y)
         bags = labelled_bags(X, y, empty)
         settings = self._settings(pooled=len(bags.instance_column) > len(bags))
         settings.check()
@@ -209,6 +211,7 @@ class MuPND(Model):
         if self.__sklearn_is_fitted__():
             self.process(X, y, label_names=label_names, empty=empty)
             return self
+        refuse_class_numbers(y)
         bags = input_bags(X, y)
         if y is not None:
             bags = bags.with_labels(y, label_names=label_names, empty=empty)
@@ -236,6 +239,7 @@ class MuPND(Model):
             The `scores`, `predicted`, `novelty` and `flagged` from before it learned, and then what it
             `discovered` and any new `drift`.
         """
+        refuse_class_numbers(y)
         bags = self._as_fitted(X, y)
         if y is not None:
             if label_names is None and not names_its_labels(y):

@@ -11,8 +11,11 @@ from daskmiml.data.detaching import detached
 from daskmiml.data.labels import Empty, Labels
 from daskmiml.data.workspace import Workspace
 from daskmiml.errors import InputError, check_count, some
+from daskmiml.estimators.coding import ClassCoding, Coding, MatrixCoding, coding_of
 from daskmiml.estimators.fitted import Fitted
-from daskmiml.estimators.model import Model, check_learnable, labelled_bags
+from daskmiml.estimators.measuring import accuracy
+from daskmiml.estimators.model import Model, are_bare_rows, check_learnable, labelled_bags
+from daskmiml.features.ranges import Ranges, fit_ranges, without_moved_columns
 from daskmiml.kernels.offsets import bag_numbers
 from daskmiml.members.member import Member, scores_of
 from daskmiml.runtime.arrays import Mapped, subset
@@ -36,9 +39,13 @@ class Explanation(NamedTuple):
 class Ranker(Model):
     """An estimator that scores every label for every bag."""
 
-    _stored = ("_member", "_calibration")
+    _stored = ("_member", "_calibration", "_ranges", "_coding", "_has_bags_of_several")
     _member: Member
     _calibration: Calibration
+    # The defaults of these three are for a model of the first release.
+    _ranges: Ranges | None = None
+    _coding: Coding = MatrixCoding()
+    _has_bags_of_several = False  # instances
     _works_in_memory = False  # whether a fit is one task, and not many
     # None of these is saved.
     _bags: Bags | None = None  # those given to `fit`
@@ -55,7 +62,8 @@ class Ranker(Model):
         X : Bags, a list of 2-D arrays, a 3-D array, a 2-D array or a data frame
             The rows of a 2-D array are bags of one instance.
         y : array-like, optional
-            The labels, in any form that `Bags.from_arrays` takes. By default the bags' own.
+            The labels, in any form that `Bags.from_arrays` takes. By default the bags' own. Results take
+            the form of `y`: a 1-D one, with a class or a yes or no for each bag, makes this an ordinary classifier.
         empty : {"unlabelled", "negative"}, optional
             What a bag is whose labels are all 0.
 
@@ -69,7 +77,7 @@ class Ranker(Model):
         bags = detached(bags)
         workspace = Workspace.for_a_fit(bags, self._workspace)
         self._workspace = None
-        fit_in(self, workspace, bags.labels)
+        fit_in(self, workspace, bags.labels, coding_of(y, bags.labels))
         self._member = self._member.with_arrays(handed_over)
         self._workspace = workspace if workspace.can_outlive_its_job() else None
         return self
@@ -80,8 +88,18 @@ class Ranker(Model):
         check_is_fitted(self)
         if self._scores is None:
             bags = self._fitted_bags()
-            self._scores = as_result(scores_of(self._member, bags, fitted_rows=np.arange(len(bags))))
+            rows = np.arange(len(bags))
+            is_raw = self._keeps_raw_scores()
+            self._scores = as_result(scores_of(self._member, bags, rows) if is_raw else fitted(self).scores(bags, rows))
         return self._scores
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The sorted values of a 1-D `y`. Otherwise the no and the yes of each label, in a row for each."""
+        check_is_fitted(self)
+        if isinstance(self._coding, ClassCoding):
+            return self._coding.classes()
+        return self._coding.classes(len(self.label_names_))
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Score every label for every bag. No bag's scores depend on the others.
@@ -93,9 +111,13 @@ class Ranker(Model):
         Returns
         -------
         ndarray of shape (n_bags, n_labels)
-            Higher for likelier labels, in the order of `label_names_`.
+            Higher for likelier labels, in the order of `label_names_`. After a 1-D `y` they are the log probabilities
+            of `classes_`; or, for two classes, the log odds of the second, of shape (n_bags,).
         """
-        return np.asarray(fitted(self).scores(self._as_fitted(X)))
+        bags = self._to_score(X)
+        if isinstance(self._coding, ClassCoding):
+            return self._coding.decisions(np.asarray(fitted(self).probabilities(bags)))
+        return np.asarray(fitted(self).scores(bags))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Give each label's probability, calibrated on held-out labelled bags.
@@ -107,12 +129,17 @@ class Ranker(Model):
         Returns
         -------
         ndarray of shape (n_bags, n_labels)
+            Where every labelled bag had exactly one label, each row sums to 1. After a 1-D `y` the columns are
+            `classes_`.
         """
-        scores = fitted(self).scores(self._as_fitted(X))
-        return np.asarray(Mapped(scores, self._calibration.probabilities))
+        bags = self._to_score(X)
+        probabilities = np.asarray(fitted(self).probabilities(bags))
+        return self._coding.probabilities(probabilities) if isinstance(self._coding, ClassCoding) else probabilities
 
     def predict(self, X: Any) -> np.ndarray:
-        """Say which labels each bag has, by thresholds learned on held-out labelled bags.
+        """Say which labels each bag has, by a threshold learned on held-out labelled bags.
+
+        Where every labelled bag had exactly one label, each bag gets its likeliest.
 
         Parameters
         ----------
@@ -121,10 +148,28 @@ class Ranker(Model):
         Returns
         -------
         ndarray of shape (n_bags, n_labels)
-            Of 0 and 1.
+            Of 0 and 1, or of the booleans or the -1 and +1 of `y`. After a 1-D `y`, one of `classes_` for each bag.
         """
-        scores = fitted(self).scores(self._as_fitted(X))
-        return np.asarray(Mapped(scores, self._calibration.predict), int)
+        bags = self._to_score(X)
+        if isinstance(self._coding, ClassCoding):
+            return self._coding.predictions(np.asarray(fitted(self).probabilities(bags)))
+        return self._coding.predictions(np.asarray(Mapped(fitted(self).scores(bags), self._calibration.predict)))
+
+    def unfamiliar(self, X: Any) -> np.ndarray:
+        """Say which bags are unlike all the labelled ones, and so get no confident prediction.
+
+        No label is predicted for such a bag. If it must have a class, it gets the commonest, at even odds.
+
+        Parameters
+        ----------
+        X : bags, in any form that `fit` takes
+
+        Returns
+        -------
+        ndarray of bool, of shape (n_bags,)
+        """
+        bags = self._to_score(X)
+        return np.asarray(Mapped(fitted(self).scores(bags), self._calibration.is_unfamiliar))
 
     def instance_scores(self, X: Any) -> Any:
         """Say how much each instance carries each label.
@@ -140,9 +185,9 @@ class Ranker(Model):
         ndarray of shape (n_instances, n_labels)
             A Dask array past 256 MB.
         """
-        bags = self._as_fitted(X)
-        scores = subset(fitted(self).scores(bags), bag_numbers(bags.offsets))
-        return as_result(Mapped((fitted(self).evidence(bags), scores), weigh_instances, self._calibration))
+        bags = self._to_score(X)
+        probabilities = subset(fitted(self).probabilities(bags), bag_numbers(bags.offsets))
+        return as_result(Mapped((fitted(self).evidence(bags), probabilities), weigh_instances))
 
     def explain(self, bag: Any, label: str | int, top: int = 5) -> Explanation:
         """Find one bag's key instances for a label, and the labelled bags that contribute most to its score.
@@ -167,16 +212,17 @@ class Ranker(Model):
         if len(bag) != 1:
             raise InputError(f"explain takes one bag, such as bags[0], got {len(bag)}")
         column = self._column_of(label)
-        scores = self.decision_function(bag)
+        scores = np.asarray(fitted(self).scores(bag))
+        probabilities = self._calibration.probabilities(scores)
         evidence = np.asarray(fitted(self).evidence(bag))
-        instance_scores = weigh_instances(evidence, scores, self._calibration)[:, column]
+        instance_scores = weigh_instances(evidence, probabilities)[:, column]
         keys = np.argsort(-instance_scores, kind="stable")[:top]
-        contributions = self._member.contributions(bag, column)
+        contributions = self._member.contributions(fitted(self).within_ranges(bag), column)
         largest = sorted(contributions, key=lambda bag_id: -contributions[bag_id])[:top]
         return Explanation(
             label=self.label_names_[column],
             score=float(scores[0, column]),
-            probability=float(self._calibration.probabilities(scores)[0, column]),
+            probability=float(probabilities[0, column]),
             instances=list(zip(bag.instance_id_column[keys].tolist(), instance_scores[keys].tolist(), strict=True)),
             bags=[(bag_id, contributions[bag_id]) for bag_id in largest if contributions[bag_id] > 0],
             carried={name: texts[keys].tolist() for name, texts in bag.carried_columns.items()},
@@ -203,6 +249,20 @@ class Ranker(Model):
             state.pop("_scores", None)
         return state
 
+    def _to_score(self, X: Any, y: Any = None) -> Bags:
+        bags = self._as_fitted(X, y)
+        if self._has_bags_of_several and len(bags) > 1 and are_bare_rows(X, bags):
+            raise InputError(
+                f"the model was fitted on bags of several instances, so it isn't clear what these {len(bags):,} rows "
+                "are; give [rows] for one bag, or rows[:, None] for a bag each"
+            )
+        return bags
+
+    def _measure(self, bags: Bags, truth: Labels) -> float:
+        if isinstance(self._coding, ClassCoding):
+            return accuracy(truth, np.asarray(Mapped(fitted(self).scores(bags), self._calibration.predict)))
+        return super()._measure(bags, truth)
+
     def _column_of(self, label: str | int) -> int:
         if isinstance(label, int | np.integer) and 0 <= label < len(self.label_names_):
             return int(label)
@@ -218,6 +278,10 @@ class Ranker(Model):
     def _summary(self) -> str:
         return "nothing: the method has fixed settings"
 
+    def _keeps_raw_scores(self) -> bool:
+        """Whether `scores_` must be the member's own, from the bags just as they are, to reproduce a paper."""
+        return False
+
     def _check_size(self, bags: Bags, labelled: np.ndarray) -> None:
         """Raise if the method can't take so much."""
 
@@ -231,30 +295,36 @@ class Ranker(Model):
 # What the workflows need of a ranker. These aren't methods, so that `help` on a model shows only what users call.
 
 
-def fit_in(model: Ranker, workspace: Workspace, labels: Labels) -> Fitted:
+def fit_in(model: Ranker, workspace: Workspace, labels: Labels, coding: Coding | None = None) -> Fitted:
     """`fit`, in a job's workspace. The model may use its arrays and files, so it lasts only as long as the job."""
     model._check_parameters()
     check_learnable(labels)
     if model.__sklearn_is_fitted__():
         del model.n_features_in_  # a refit that fails mustn't leave half of each model
-    learned = model._learn(workspace, labels, model._seed())
+    ranges = fit_ranges(workspace, labels)
+    steady = workspace if model._keeps_raw_scores() else without_moved_columns(workspace, labels, ranges)
+    learned = model._learn(steady, labels, model._seed())
+    picks_one = labels.are_classes() or isinstance(coding, ClassCoding)
     model._member = learned.member
-    model._calibration = learned.calibration
+    model._calibration = learned.calibration._replace(picks_one=picks_one)
+    model._ranges = ranges
+    model._coding = MatrixCoding() if coding is None else coding
+    model._has_bags_of_several = len(workspace.bags.instance_column) > len(workspace.bags)
     model._bags = workspace.bags
     model._scores = None
     model.label_names_ = labels.names
     model.feature_names_ = workspace.bags.feature_names
     model.n_features_in_ = workspace.bags.n_features
-    return learned
+    return fitted(model)
 
 
 def fitted(model: Ranker) -> Fitted:
     check_is_fitted(model)
-    return Fitted(model._member, model._calibration)
+    return Fitted(model._member, model._calibration, model._ranges)
 
 
-def with_its_features(model: Ranker, bags: Bags) -> Bags:
-    return model._as_fitted(bags)
+def with_its_features(model: Ranker, bags: Any) -> Bags:
+    return model._to_score(bags)
 
 
 def works_in_memory(model: Ranker) -> bool:

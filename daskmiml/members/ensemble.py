@@ -36,7 +36,7 @@ class Ensemble(Member):
     members: list[WeightedMember]
     radius: Pool
     largest_radius: float  # a bag with no instance inside it is like nothing that was labelled
-    frequencies: np.ndarray  # of the labels, which such a bag gets as its scores
+    frequencies: np.ndarray  # of the labels
 
     has_evidence = True
     has_contributions = True
@@ -85,7 +85,7 @@ class _Weights(NamedTuple):
 
     def blended(self, is_outlier: np.ndarray, *scores: np.ndarray) -> np.ndarray:
         total = sum(np.float32(weight) * part for weight, part in zip(self.weights, scores, strict=True))
-        return np.where(is_outlier, self.frequencies, above_zero(np.asarray(total), self.frequencies))
+        return np.where(is_outlier, np.float32(np.nan), above_zero(np.asarray(total), self.frequencies))
 
 
 class Blended(NamedTuple):

@@ -22,7 +22,7 @@ class Member(ABC):
 
     @abstractmethod
     def score(self, features: BagFeatures) -> Array:
-        """(n_bags, n_labels), on about the scale of the labels' 0 and 1."""
+        """(n_bags, n_labels), on about the scale of the labels' 0 and 1. A bag that it can't judge has NaN."""
 
     def evidence(self, instances: Array) -> Array:
         """(n_instances, n_labels): each instance's non-negative evidence for each label, regardless of its bag."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskmiml.kernels.offsets import bag_numbers, places_in_bags
-from daskmiml.scoring.ordering import LEAST_BAG_PROBABILITY, Ranked
+from daskmiml.scoring.ordering import Ranked, weigh_instances
 
 
 class Entries(NamedTuple):
@@ -20,6 +20,7 @@ class Entries(NamedTuple):
     label: np.ndarray
     probability: np.ndarray
     predicted: np.ndarray
+    unfamiliar: np.ndarray
 
     @classmethod
     def of(cls, ranked: Ranked) -> "Entries":
@@ -28,6 +29,7 @@ class Entries(NamedTuple):
             label=ranked.label.astype(np.int32),
             probability=ranked.probability,
             predicted=ranked.predicted,
+            unfamiliar=ranked.unfamiliar,
         )
 
     @classmethod
@@ -54,5 +56,5 @@ def score_instances(evidence: np.ndarray, offsets: np.ndarray, entries: Entries)
     bags = bag_numbers(offsets)
     instance = np.repeat(np.arange(len(evidence)), n_entries[bags])
     entry = first_entries[bags[instance]] + places_in_bags(n_entries[bags])
-    score = evidence[instance, entries.label[entry]] * np.maximum(entries.probability[entry], LEAST_BAG_PROBABILITY)
+    score = weigh_instances(evidence[instance, entries.label[entry]], entries.probability[entry])
     return InstanceScores(entry=entry, instance=instance, score=score)

@@ -1,4 +1,4 @@
-"""Put each bag's labels in order."""
+"""Put each bag's labels in order, or each label's bags: by probability, so that the ranks agree with it."""
 
 from collections.abc import Iterable
 from functools import reduce
@@ -21,6 +21,7 @@ class Ranked(NamedTuple):
     score: np.ndarray
     predicted: np.ndarray
     probability: np.ndarray
+    unfamiliar: np.ndarray  # whether the bag is unlike all the labelled ones
 
     def take(self, entries: np.ndarray) -> "Ranked":
         return Ranked(**{name: column[entries] for name, column in self._asdict().items()})
@@ -37,14 +38,20 @@ class Listed(NamedTuple):
     label: np.ndarray
 
 
-def fall_back(scores: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
-    """Rank by label frequency the bags that nothing reaches. Their scores stay as good as zero."""
-    return np.where(scores.any(axis=1, keepdims=True), scores, FALLBACK_SCALE * frequencies)
+def finished_scores(member_scores: np.ndarray, is_strange: np.ndarray, calibration: Calibration) -> np.ndarray:
+    """A ranker's scores from its member's. `is_strange` is a column that says which bags have only strange instances.
+
+    A bag that nothing reaches is ranked by label frequency, with scores that stay as good as zero.
+    """
+    is_unfamiliar = np.isnan(member_scores).any(axis=1) | is_strange.any(axis=1)
+    is_judged = member_scores.any(axis=1) & ~is_unfamiliar
+    scores = np.where(is_judged[:, None], member_scores, FALLBACK_SCALE * calibration.frequencies)
+    return calibration.ranker_scores(scores, is_unfamiliar)
 
 
-def weigh_instances(evidence: np.ndarray, bag_scores: np.ndarray, calibration: Calibration) -> np.ndarray:
+def weigh_instances(evidence: np.ndarray, bag_probabilities: np.ndarray) -> np.ndarray:
     """An instance can carry only what its bag has."""
-    return evidence * np.maximum(calibration.probabilities(bag_scores), LEAST_BAG_PROBABILITY)
+    return evidence * np.maximum(bag_probabilities, LEAST_BAG_PROBABILITY)
 
 
 def listed(order: np.ndarray, predicted: np.ndarray, top: int) -> Listed:
@@ -56,36 +63,48 @@ def listed(order: np.ndarray, predicted: np.ndarray, top: int) -> Listed:
 
 
 def top_labels(scores: np.ndarray, first_bag: int, calibration: Calibration, top: int) -> Ranked:
-    """What is `listed` for each bag. Of equal scores the commoner label leads."""
-    by_frequency = np.argsort(-calibration.frequencies, kind="stable")
-    order = by_frequency[np.argsort(-scores[:, by_frequency], axis=1, kind="stable")]
-    probabilities = calibration.probabilities(scores)
-    predicted = probabilities >= calibration.thresholds
-    entries = listed(order, predicted, top)
-    return Ranked(
-        bag=first_bag + entries.bag,
-        rank=entries.rank,
-        label=entries.label,
-        score=scores[entries.bag, entries.label],
-        predicted=predicted[entries.bag, entries.label],
-        probability=probabilities[entries.bag, entries.label],
-    )
+    """What is `listed` for each bag. Of equally likely labels a predicted one leads, and then the higher score."""
+    judged = _Judged.of(scores, calibration)
+    order = np.lexsort((-scores, ~judged.predicted, -judged.probabilities), axis=1)
+    return judged.ranked(listed(order, judged.predicted, top), first_bag)
 
 
 def top_bags(scores: np.ndarray, first_bag: int, calibration: Calibration, top: int) -> Ranked:
-    """Each label's `top` bags. Of equal scores the earlier bag leads."""
-    order = np.argsort(-scores.T, axis=1, kind="stable")[:, :top]
-    bag = order.ravel()
+    """Each label's `top` bags. Of equally likely ones the higher score leads, and then the earlier bag."""
+    judged = _Judged.of(scores, calibration)
+    order = np.lexsort((-scores.T, -judged.probabilities.T), axis=1)[:, :top]
     label, place = np.indices(order.shape).reshape(2, -1)
-    probability = calibration.probabilities(scores)[bag, label]
-    return Ranked(
-        bag=first_bag + bag,
-        rank=place + 1,
-        label=label,
-        score=scores[bag, label],
-        predicted=probability >= calibration.thresholds[label],
-        probability=probability,
-    )
+    return judged.ranked(Listed(bag=order.ravel(), rank=place + 1, label=label), first_bag)
+
+
+class _Judged(NamedTuple):
+    """A block of bags."""
+
+    scores: np.ndarray
+    probabilities: np.ndarray
+    predicted: np.ndarray
+    is_unfamiliar: np.ndarray
+
+    @classmethod
+    def of(cls, scores: np.ndarray, calibration: Calibration) -> "_Judged":
+        probabilities = calibration.probabilities(scores)
+        return cls(
+            scores=scores,
+            probabilities=probabilities,
+            predicted=calibration.decide(probabilities),
+            is_unfamiliar=calibration.is_unfamiliar(scores),
+        )
+
+    def ranked(self, entries: Listed, first_bag: int) -> Ranked:
+        return Ranked(
+            bag=first_bag + entries.bag,
+            rank=entries.rank,
+            label=entries.label,
+            score=self.scores[entries.bag, entries.label],
+            predicted=self.predicted[entries.bag, entries.label],
+            probability=self.probabilities[entries.bag, entries.label],
+            unfamiliar=self.is_unfamiliar[entries.bag],
+        )
 
 
 def best_of(parts: Iterable[Ranked], top: int) -> Ranked:
@@ -93,7 +112,7 @@ def best_of(parts: Iterable[Ranked], top: int) -> Ranked:
 
     def merge(first: Ranked, second: Ranked) -> Ranked:
         both = first.followed_by(second)
-        order = np.lexsort((both.bag, -both.score, both.label))  # by label, then score, then bag
+        order = np.lexsort((both.bag, -both.score, -both.probability, both.label))  # the last key leads
         labels = both.label[order]
         label_starts = np.searchsorted(labels, labels)
         ranks = np.arange(len(order)) - label_starts + 1

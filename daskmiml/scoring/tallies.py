@@ -109,7 +109,7 @@ def tally_block(labels: Labels, scores: np.ndarray, calibration: Calibration) ->
     truth = np.asarray(labels)
     measures = bag_measures(truth, scores)
     probabilities = calibration.probabilities(scores)
-    predicted = probabilities >= calibration.thresholds
+    predicted = calibration.decide(probabilities)
     return TalliedBlock(
         tally=Tally.of(truth, measures, predicted, probabilities),
         average_precisions=measures[:, AVERAGE_PRECISION],

@@ -37,11 +37,15 @@ class LabelCounts(NamedTuple):
     order: np.ndarray  # the labels that have entries, the most often predicted first
 
 
-def write_evidence_report(fitted: Fitted, bags: Bags, entries: Entries, label_names: list[str], output: Output) -> None:
+def write_evidence_report(
+    fitted: Fitted, bags: Bags, entries: Entries, label_names: list[str], notes: list[str], output: Output
+) -> None:
     counts = _label_counts(entries, len(label_names))
     shown_labels = counts.order[:MOST_LABELS]
     n_bags_each = min(MOST_CARDS // len(shown_labels), MOST_BAGS_OF_A_LABEL)
-    sections = [_overview(bags, counts, label_names)]
+    sections = [_overview(bags, counts, label_names, notes)]
+    if entries.unfamiliar.any():
+        sections.append(_unfamiliar_bags(bags, entries))
     for label in shown_labels:
         own = entries.take(entries.label == label)
         likeliest = own.take(np.argsort(-own.probability, kind="stable")[:n_bags_each])
@@ -63,7 +67,7 @@ def _label_counts(entries: Entries, n_labels: int) -> LabelCounts:
     return LabelCounts(n_predicted=n_predicted, highest_probability=highest, order=order[np.isin(order, entries.label)])
 
 
-def _overview(bags: Bags, counts: LabelCounts, label_names: list[str]) -> Section:
+def _overview(bags: Bags, counts: LabelCounts, label_names: list[str], notes: list[str]) -> Section:
     text = (
         f"{counted(len(bags), 'bag')} with {counted(len(bags.instance_column), 'instance')} in all. An instance's "
         "score is its own evidence for a label, times the probability that its bag has the label. In a picture, each "
@@ -75,7 +79,15 @@ def _overview(bags: Bags, counts: LabelCounts, label_names: list[str]) -> Sectio
         [label_names[label], f"{counts.n_predicted[label]:,}", f"{counts.highest_probability[label]:.3f}"]
         for label in counts.order[:MOST_TABLE_ROWS]
     ]
-    return Section("Labels", text, header=["label", "listed bags that are predicted", "highest probability"], rows=rows)
+    header = ["label", "listed bags that are predicted", "highest probability"]
+    return Section("Labels", " ".join([text, *notes]), header=header, rows=rows)
+
+
+def _unfamiliar_bags(bags: Bags, entries: Entries) -> Section:
+    rows = np.unique(entries.bag[entries.unfamiliar]).astype(np.int64)
+    shown = rows[:MOST_TABLE_ROWS]
+    text = f"The model can say little of a bag unlike all the labelled ones. Here are {len(shown):,} of {len(rows):,}."
+    return Section("Unfamiliar bags", text, header=["bag"], rows=[[bag_id] for bag_id in _texts(bags.id_column, shown)])
 
 
 def _cards(fitted: Fitted, bags: Bags, entries: Entries, label_name: str) -> list[Card]:
@@ -89,6 +101,8 @@ def _cards(fitted: Fitted, bags: Bags, entries: Entries, label_name: str) -> lis
         bag = shown[place]
         keys = np.argsort(-own_scores, kind="stable")[:KEY_INSTANCES]
         verdict = "predicted" if entries.predicted[place] else "not predicted"
+        if entries.unfamiliar[place]:
+            verdict += ", and unfamiliar"
         carried_names = list(bag.carried_columns)[:MOST_CARRIED_COLUMNS]
         columns = [
             _texts(bag.instance_id_column, keys),

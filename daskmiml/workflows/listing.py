@@ -10,7 +10,7 @@ import pyarrow as pa
 from dask.delayed import Delayed
 
 from daskmiml.data.bags import Bags
-from daskmiml.errors import InputError, check_count
+from daskmiml.errors import InputError, check_count, counted, some
 from daskmiml.estimators.ranker import Ranker, fitted, with_its_features
 from daskmiml.formats.output import ranking_output, ranking_table, write_tables
 from daskmiml.runtime.arrays import block, natural_blocks, total_bytes
@@ -25,6 +25,10 @@ from daskmiml.storage.scratch import current_scratch
 from daskmiml.workflows.evidence_report import write_evidence_report
 from daskmiml.workflows.instance_table import instance_output, write_instances
 from daskmiml.workflows.page import report_output
+
+# A feature gets a note if it has moved on in most of the last instances, which are usually the newest.
+NOTED_INSTANCES = 200
+NOTED_SHARE = 0.5
 
 
 class Listing(NamedTuple):
@@ -113,9 +117,10 @@ def write_results(
 
 def write_listing(
     model: Ranker, bags: Any, fitted_rows: np.ndarray | None, listing: Listing, job: Callable[[], str]
-) -> None:
-    """`job` gives a digest of all that the scores depend on, by which a large ranking resumes.
+) -> list[str]:
+    """Write the files, and return what their reader should know.
 
+    `job` gives a digest of all that the scores depend on, by which a large ranking resumes.
     `fitted_rows` has the bags' rows among those that the model was fitted on, or is None for new bags.
     """
     bags = with_its_features(model, bags)
@@ -123,22 +128,39 @@ def write_listing(
         raise InputError("there are no bags to rank")
     shows_instances = listing.instances or listing.report
     parts: list[Entries] = []
+    is_unfamiliar = np.zeros(len(bags), bool)
 
     def tables() -> Iterator[pa.Table]:
         for ranked in _ranked_blocks(model, bags, fitted_rows, listing, job):
+            is_unfamiliar[ranked.bag] = ranked.unfamiliar
             if shows_instances:
                 parts.append(Entries.of(ranked))
             yield _table(model, bags, ranked, listing.key_instance)
 
     write_tables(tables(), listing.out)
+    notes = _notes(model, bags, int(is_unfamiliar.sum()))
     if not shows_instances:
-        return
+        return notes
     entries = Entries.joined(parts)
     parts.clear()
     if listing.instances:
         write_instances(fitted(model), bags, entries, model.label_names_, listing.instances)
     if listing.report:
-        write_evidence_report(fitted(model), bags, entries, model.label_names_, listing.report)
+        write_evidence_report(fitted(model), bags, entries, model.label_names_, notes, listing.report)
+    return notes
+
+
+def _notes(model: Ranker, bags: Bags, n_unfamiliar: int) -> list[str]:
+    notes = []
+    if n_unfamiliar:
+        notes.append(f"Unlike all the labelled bags, and marked as unfamiliar: {counted(n_unfamiliar, 'listed bag')}.")
+    ranges = fitted(model).ranges
+    if ranges is not None:
+        moved = np.flatnonzero(ranges.moved_shares(bags.instance_column[-NOTED_INSTANCES:]) > NOTED_SHARE)
+        names = [bags.feature_names[column] if bags.feature_names else column for column in moved]
+        if names:
+            notes.append(f"Far beyond its range in the labelled bags, and taken at the edge of that: {some(names)}.")
+    return notes
 
 
 def _ranked_blocks(
