@@ -115,14 +115,14 @@ def fit_ranges(workspace: Workspace, labels: Labels) -> Ranges:
     bags = workspace.bags
     rows = np.flatnonzero(labels.labelled)
     members = Spans(bags.offsets[rows], offsets_of(bags.sizes[rows]))
-    blocks = cut(len(members), BLOCK_HEADROOM * row_bytes(bags.instance_column))
+    blocks = cut(len(members), BLOCK_HEADROOM * row_bytes(bags.instance_column)) if len(rows) else []
     tasks = (task(_extremes, block(bags.instance_column, members[part])) for part in blocks)
     extremes = list(compute_in_order(tasks, len(blocks)))
     if len(rows) < FEW_BAGS:  # too few to say what is usual, so the unlabelled bags have a say
         extremes.append(_extremes(workspace.remembered(stages.sample)))
     low, high = _extremes(np.concatenate(extremes))
     n_independent = len(np.unique(group_numbers(bags.groups, len(bags))[rows]))
-    return Ranges(low=low, high=high, margin=max(FEW_BAGS / n_independent, LEAST_MARGIN))
+    return Ranges(low=low, high=high, margin=max(FEW_BAGS / max(n_independent, 1), LEAST_MARGIN))
 
 
 def without_moved_columns(workspace: Workspace, labels: Labels, ranges: Ranges) -> Workspace:
@@ -130,10 +130,11 @@ def without_moved_columns(workspace: Workspace, labels: Labels, ranges: Ranges) 
 
     Scalings, landmarks and links come from all the bags, so such a column would spoil the fit itself.
     """
-    if labels.labelled.all():
+    n_labelled = int(labels.labelled.sum())
+    if n_labelled < MISSED_BAGS or n_labelled == len(labels):
         return workspace
     moved_shares = ranges.moved_shares(workspace.remembered(stages.sample))
-    if moved_shares.max() < max(MISSED_BAGS / labels.labelled.sum(), LEAST_MOVED_SHARE):
+    if moved_shares.max() < max(MISSED_BAGS / n_labelled, LEAST_MOVED_SHARE):
         return workspace
     return Workspace(replace(ranges.within(workspace.bags), labels=labels))
 
