@@ -120,6 +120,16 @@ def test_a_vector_may_have_gaps_ids_and_only_some_of_the_classes():
         assert model.score(bags, y) == model.score(bags[kinds < 2], kinds[kinds < 2]) == 1
 
 
+def test_documents_take_a_vector_of_names():
+    rng = np.random.default_rng(0)
+    words = {"sport": ["goal", "match", "team"], "money": ["bank", "loan", "rate"]}
+    y = ["sport", "money"] * 15
+    texts = [" ".join(rng.choice(words[name], 9)) + "." for name in y]
+    model = quick().fit(dm.Bags.from_texts(texts, encoder="words"), y)
+    assert model.predict(["The bank gave a loan.", "The team won the match."]).tolist() == ["money", "sport"]
+    assert model.score(texts, y) == 1
+
+
 def test_a_vector_of_several_names_each_stays_multi_label():
     x, kinds = weak_classes(30)
     assert quick().fit(x, np.array(["sea", "sea|sky", "sky"])[kinds]).predict(x).shape == (30, 2)

@@ -18,7 +18,8 @@ from daskmiml.scoring import logistic
 from daskmiml.scoring.logistic import Weights, fit_logistic, sigmoid
 
 LOWEST_THRESHOLD = 0.04  # a label that can't be predicted would otherwise get its best F1 by going to most bags
-LOGIT_SHARPNESS = 20  # the smooth logit leaves the true one within about 1/20 of 0 and of 1
+LOGIT_SHARPNESS = 100  # the smooth logit leaves the true one within about 1/100 of 0 and of 1
+FIRST_RELEASE_SHARPNESS = 20
 LEAST_FREQUENCY = 1e-6  # keeps the logarithm finite for a label that no bag has
 NOISE_WIDTHS = 3  # an estimate begins to stand out from 0, or from 1, at so many times the usual error there
 UNKNOWN_NOISE = 0.2  # counts as one more bag's error, so that a few bags can't make every estimate stand out
@@ -95,10 +96,11 @@ class Calibration(NamedTuple):
     def _features(self, scores: np.ndarray) -> np.ndarray:
         """(N_FEATURES, n_bags, n_labels)."""
         estimates = self._estimates(scores)
+        sharpness = FIRST_RELEASE_SHARPNESS if self.noise is None else LOGIT_SHARPNESS
         features = np.empty((logistic.N_FEATURES, *scores.shape), np.float32)
         features[logistic.INTERCEPT] = 1
         features[logistic.ESTIMATE] = estimates
-        features[logistic.LOGIT] = _smooth_logit(features[logistic.ESTIMATE])
+        features[logistic.LOGIT] = _smooth_logit(features[logistic.ESTIMATE], sharpness)
         features[logistic.GAP_TO_TOP] = estimates - estimates.max(axis=1, keepdims=True)
         features[logistic.CONTRAST] = self._contrasts(features[logistic.ESTIMATE])
         return features
@@ -180,6 +182,6 @@ def _best_thresholds(probabilities: np.ndarray) -> np.ndarray:
     return half_f1.max(axis=0)
 
 
-def _smooth_logit(p: np.ndarray) -> np.ndarray:
+def _smooth_logit(p: np.ndarray, sharpness: float) -> np.ndarray:
     """Close to log(p / (1 - p)), but without poles, since an estimate may lie outside 0 to 1."""
-    return np.arcsinh(LOGIT_SHARPNESS * p) - np.arcsinh(LOGIT_SHARPNESS * (1 - p))
+    return np.arcsinh(sharpness * p) - np.arcsinh(sharpness * (1 - p))

@@ -21,8 +21,10 @@ N_OWN = 2  # each label has weights of its own for the first features: the inter
 # Without evidence a score is about its own probability, and one that stands out is likelier than that. A rare label
 # has low scores and may have no held-out positive, so this prior is what lets it be predicted.
 SHARED_PRIOR = np.array([0.0, 1.0, 0.0, 0.0, 1.5])
-SHARED_PRECISION = np.array([0.1, 2.0, 0.2, 0.2, 2.0])
-OWN_PRECISION = np.array([4.0, 4.0])  # higher than the shared ones, since a label may have few positives
+# The gap's precision is high because it reorders a label's bags.
+SHARED_PRECISION = np.array([0.1, 2.0, 0.2, 10.0, 2.0])
+# These reorder a bag's labels, and with few labelled bags they would do so by chance.
+OWN_PRECISION = np.array([100.0, 100.0])
 # The least weights. A label's slope on the logit is the sum of two, and stays above zero so that no scores tie.
 SHARED_LEAST = np.array([-np.inf, 0.25, 0.0, 0.0, 0.0])
 OWN_LEAST = np.array([[-np.inf], [-0.2]])
