@@ -104,6 +104,7 @@ def test_a_vector_of_classes_follows_scikit_learn_and_is_saved(values, tmp_path)
     np.testing.assert_array_equal(
         model.classes_[decisions.argmax(axis=1) if len(values) > 2 else 1 * (decisions > 0)], y
     )
+    assert model.explain(bags[y == max(values)][0], max(values)).probability > 0.5
     shuffled = np.roll(y, 1)
     assert model.score(bags, shuffled) == pytest.approx(accuracy_score(shuffled, y))
     assert model.predict(bags[:0]).shape == (0,)

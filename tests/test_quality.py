@@ -53,7 +53,7 @@ def held_out_auc(problem):
     y = rng.random(N_BAGS) < 0.5
     bags = problem(rng, y)
     model = dm.AutoMIML(n_landmarks=300, walk=False).fit(bags[:N_TRAINING], y[:N_TRAINING])
-    return roc_auc_score(y[N_TRAINING:], model.decision_function(bags[N_TRAINING:])[:, 0])
+    return roc_auc_score(y[N_TRAINING:], model.decision_function(bags[N_TRAINING:]))
 
 
 @pytest.mark.parametrize("problem", PROBLEMS)

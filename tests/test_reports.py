@@ -72,7 +72,7 @@ def test_hausdorff_matches_scipy():
 def test_ml_knn_by_hand():
     """With k = 1, each of 0, 1, 10 and 11 has a neighbour of its own kind, which can't be itself."""
     model = dm.baselines.MIMLkNN(n_neighbors=1, medoid_share=1, scaling="none").fit(
-        [[0.0], [1], [10], [11]], [1, 1, 0, 0]
+        [[0.0], [1], [10], [11]], [[1], [1], [0], [0]]
     )
     np.testing.assert_allclose(model.decision_function([[0.4], [10.4]]), [[0.75], [0.25]])
 

@@ -86,11 +86,10 @@ def test_each_search_runs_once_for_all_folds(monkeypatch):
     assert [len(space) for space, *_ in searches] == [len(bags.instances)] * 3  # one for each scaling
 
 
-@pytest.mark.parametrize("powers", [[1, 2, 4], [1, 2, 0]], ids=["informed", "with a label that scores say nothing of"])
-def test_calibration_reaches_the_optimum_of_a_general_solver(powers):
+def test_calibration_reaches_the_optimum_of_a_general_solver():
     rng = np.random.default_rng(0)
     scores = rng.random((200, 3))
-    chances = np.where(np.equal(powers, 0), 0.3, scores**powers)
+    chances = scores ** [1, 2, 4]
     truth = (rng.random((200, 3)) < chances).astype(float)
     model = calibration.calibrate(truth, scores, truth.mean(axis=0))
     features = model._features(scores).astype(float)

@@ -172,7 +172,7 @@ def test_a_new_member_is_one_file(tmp_path):
         dm.AutoMIML().fit(bags, sizes >= 3).save("model")
         model = dm.load("model")
         assert next(iter(model.members_)) == "size"
-        assert (model.predict(bags)[:, 0] == (sizes >= 3)).all()
+        assert (model.predict(bags) == (sizes >= 3)).all()
         assert model.explain(bags[3], 0).instances
     """
     (tmp_path / "sizes.py").write_text(textwrap.dedent(member))

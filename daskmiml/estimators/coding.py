@@ -42,6 +42,9 @@ class ClassCoding(NamedTuple):
     def classes(self) -> np.ndarray:
         return np.array(self.values, self.dtype)
 
+    def column_of(self, value: Any) -> int:
+        return 0 if self.is_yes_or_no else self.columns[self.values.index(value)]
+
     def probabilities(self, of_labels: np.ndarray) -> np.ndarray:
         chances = of_labels[:, self.columns].astype(float)
         if self.is_yes_or_no:

@@ -15,6 +15,7 @@ from daskmiml.data.documents import holds_texts
 from daskmiml.data.features import match_features
 from daskmiml.data.labels import Empty, Labels
 from daskmiml.errors import InputError
+from daskmiml.estimators.coding import MatrixCoding
 from daskmiml.estimators.measuring import ranking_quality, true_labels
 from daskmiml.storage.folders import writing
 from daskmiml.storage.paths import PathLike, sizes_under
@@ -99,8 +100,8 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
 
     @property
     def classes_(self) -> np.ndarray:
-        """0 and 1 for each label. scikit-learn's scorers would take one or two label numbers for binary classes."""
-        return np.tile([0, 1], (len(self.label_names_), 1))
+        """0 and 1 for each label."""
+        return MatrixCoding().classes(len(self.label_names_))
 
     def __sklearn_is_fitted__(self) -> bool:
         return "n_features_in_" in vars(self)

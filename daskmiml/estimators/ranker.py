@@ -201,7 +201,7 @@ class Ranker(Model):
         bag : Bags, str or 2-D array
             One bag, such as `bags[0]`, or its text, or its instances.
         label : str or int
-            A label's name or column.
+            A label's name or column. After a 1-D `y`, one of `classes_`; a yes or no is always explained as the yes.
         top : int
             How many instances, bags and words.
 
@@ -271,6 +271,8 @@ class Ranker(Model):
         return super()._measure(bags, truth)
 
     def _column_of(self, label: str | int) -> int:
+        if isinstance(self._coding, ClassCoding) and label in self._coding.values:
+            return self._coding.column_of(label)
         if isinstance(label, int | np.integer) and 0 <= label < len(self.label_names_):
             return int(label)
         if label not in self.label_names_:

@@ -96,23 +96,18 @@ class Calibration(NamedTuple):
     def _features(self, scores: np.ndarray) -> np.ndarray:
         """(N_FEATURES, n_bags, n_labels)."""
         estimates = self._estimates(scores)
-        sharpness = FIRST_RELEASE_SHARPNESS if self.noise is None else LOGIT_SHARPNESS
         features = np.empty((logistic.N_FEATURES, *scores.shape), np.float32)
         features[logistic.INTERCEPT] = 1
         features[logistic.ESTIMATE] = estimates
-        features[logistic.LOGIT] = _smooth_logit(features[logistic.ESTIMATE], sharpness)
         features[logistic.GAP_TO_TOP] = estimates - estimates.max(axis=1, keepdims=True)
-        features[logistic.CONTRAST] = self._contrasts(features[logistic.ESTIMATE])
-        return features
-
-    def _contrasts(self, estimates: np.ndarray) -> np.ndarray:
-        if self.noise is None:  # the first release had the label's log frequency in this place
+        if self.noise is None:  # the first release had the whole logit and the label's log frequency in these places
             mean_frequency = max(self.frequencies.mean(), LEAST_FREQUENCY)
-            return np.log(np.maximum(self.frequencies, LEAST_FREQUENCY) / mean_frequency)
-        noise_at_zero, noise_at_one = NOISE_WIDTHS * self.noise
-        above_zero = np.arcsinh(np.maximum(estimates, 0) / noise_at_zero)
-        below_one = np.arcsinh(np.maximum(1 - estimates, 0) / noise_at_one)
-        return above_zero - below_one
+            features[logistic.TAILS] = _smooth_logit(estimates, FIRST_RELEASE_SHARPNESS)
+            features[logistic.CONTRAST] = np.log(np.maximum(self.frequencies, LEAST_FREQUENCY) / mean_frequency)
+        else:
+            features[logistic.TAILS] = _tails(features[logistic.ESTIMATE])
+            features[logistic.CONTRAST] = _contrasts(features[logistic.ESTIMATE], self.noise)
+        return features
 
 
 def calibrate(
@@ -180,6 +175,18 @@ def _best_thresholds(probabilities: np.ndarray) -> np.ndarray:
     n_positive = true_positives[-1]
     half_f1 = true_positives / (n_predicted + n_positive)
     return half_f1.max(axis=0)
+
+
+def _contrasts(estimates: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    noise_at_zero, noise_at_one = NOISE_WIDTHS * noise
+    above_zero = np.arcsinh(np.maximum(estimates, 0) / noise_at_zero)
+    below_one = np.arcsinh(np.maximum(1 - estimates, 0) / noise_at_one)
+    return above_zero - below_one
+
+
+def _tails(estimates: np.ndarray) -> np.ndarray:
+    line = logistic.MIDDLE_SLOPE * (np.clip(estimates, 0, 1) - 0.5)
+    return _smooth_logit(estimates, LOGIT_SHARPNESS) - line
 
 
 def _smooth_logit(p: np.ndarray, sharpness: float) -> np.ndarray:

@@ -10,22 +10,23 @@ import numpy as np
 
 # The model's features, in the order of their weights.
 INTERCEPT = 0
-LOGIT = 1  # of the estimate, which is a score brought to about the scale of a probability
-ESTIMATE = 2
+TAILS = 1  # what the estimate's logit has beyond a straight line; with these apart, a curve may be flat in the middle
+ESTIMATE = 2  # a score, brought to about the scale of a probability
 GAP_TO_TOP = 3  # the estimate less the bag's highest
 CONTRAST = 4  # how far the estimate stands out from those of bags that lack the label, less from those that have it
 N_FEATURES = 5
-N_OWN = 2  # each label has weights of its own for the first features: the intercept and the logit
+N_OWN = 2  # each label has weights of its own for the first features: the intercept and the tails
+MIDDLE_SLOPE = 3.9  # of that line: just under the logit's least slope, which is 4, so that the tails never fall
 
 # Gaussian priors on the weights. The higher a precision, the more bags it takes to move that weight.
 # Without evidence a score is about its own probability, and one that stands out is likelier than that. A rare label
 # has low scores and may have no held-out positive, so this prior is what lets it be predicted.
-SHARED_PRIOR = np.array([0.0, 1.0, 0.0, 0.0, 1.5])
+SHARED_PRIOR = np.array([-MIDDLE_SLOPE / 2, 1.0, MIDDLE_SLOPE, 0.0, 1.5])
 # The gap's precision is high because it reorders a label's bags.
 SHARED_PRECISION = np.array([0.1, 2.0, 0.2, 10.0, 2.0])
 # These reorder a bag's labels, and with few labelled bags they would do so by chance.
 OWN_PRECISION = np.array([100.0, 100.0])
-# The least weights. A label's slope on the logit is the sum of two, and stays above zero so that no scores tie.
+# The least weights. A label's slope on the tails is the sum of two, and stays above zero so that no scores tie.
 SHARED_LEAST = np.array([-np.inf, 0.25, 0.0, 0.0, 0.0])
 OWN_LEAST = np.array([[-np.inf], [-0.2]])
 

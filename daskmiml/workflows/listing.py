@@ -181,7 +181,7 @@ def _ranked_blocks(
 
     tasks: Iterable[Delayed] = map(make, blocks)
     if scratch.wants(total_bytes(bags.instance_column)):
-        key = job(), model.summary(), top, listing.per_label
+        key = job(), model.summary(), top, listing.per_label, Ranked._fields
         blocks, tasks = scratch.stage("ranking", *key).run(len(bags), cut, make, "Scoring")
     found: Iterator[Ranked] = starmap(Ranked, compute_in_order(tasks, len(blocks), "Scoring"))
     if listing.per_label:
