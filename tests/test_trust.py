@@ -10,6 +10,7 @@ from sklearn.base import clone
 
 import daskmiml as dm
 from daskmiml.features.ranges import Ranges
+from daskmiml.kernels.scaling import Scaling
 from daskmiml.scoring.calibration import calibrate
 
 RANKERS = {"auto": dm.AutoMIML(n_landmarks=100), "markov": dm.MarkovMIML(), "svm": dm.baselines.MIMLSVM()}
@@ -83,7 +84,7 @@ def test_a_column_that_has_moved_on_does_no_harm(model, first_days):
 
 
 def test_only_a_few_far_values_of_an_instance_are_brought_in():
-    ranges = Ranges(low=np.zeros(20), high=np.ones(20), margin=0.25)
+    ranges = Ranges(low=np.zeros(20), high=np.ones(20), margin=0.25, standard=Scaling(), largest_radius=np.inf)
     x = np.full((4, 20), 0.5)
     x[0, :2] = [1.2, -0.2]
     x[1, :2] = [90, -90]
@@ -101,11 +102,12 @@ def test_an_unfamiliar_bag_is_marked_and_gets_no_label(model, tmp_path):
     new, _ = two_topics(40, seed=1)
     new[0] += 30
     new[1] *= 1000
+    new[3] = np.where(np.arange(12) % 2, x.max(axis=(0, 1)), x.min(axis=(0, 1)))  # though each value is in range
     new[2, 0] += 30  # its other instance is like the training
     model.fit(x, y).save(tmp_path / "model")
     model = dm.load(tmp_path / "model")
     with block_rows(5):
-        assert np.flatnonzero(model.unfamiliar(new)).tolist() == [0, 1]
+        assert np.flatnonzero(model.unfamiliar(new)).tolist() == [0, 1, 3]
     assert not model.predict(new[:2]).any()
     assert model.predict_proba(new[:2]).max() < 0.5
 

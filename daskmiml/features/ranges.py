@@ -2,8 +2,8 @@
 
 A method that compares instances by distance is lost once one column, such as a day number, has moved on: every new
 instance is then far from every labelled one. So a few such values of an instance are taken at the edge of their range,
-as a decision tree would take them. An instance with many is *strange* and is left as it is, and a bag that has only
-strange instances is *unfamiliar*.
+as a decision tree would take them. An instance is *strange* if it has many, which are then left as they are, or if it
+still lies much farther out than any labelled instance. A bag that has only strange instances is *unfamiliar*.
 """
 
 from dataclasses import dataclass, replace
@@ -21,16 +21,17 @@ from daskmiml.features.landmarks import LandmarkMap
 from daskmiml.features.pools import Pool
 from daskmiml.kernels.gaussian import Landmarks
 from daskmiml.kernels.offsets import offsets_of
-from daskmiml.kernels.scaling import Scaling
+from daskmiml.kernels.scaling import Scaling, fit_scaling, lengths
 from daskmiml.runtime.arrays import BLOCK_HEADROOM, Mapped, Spans, block, row_bytes
 from daskmiml.runtime.blocks import cut
-from daskmiml.runtime.tasks import compute_in_order, task
+from daskmiml.runtime.tasks import compute_in_order, constant, task
 
 # A value is far beyond a range if it passes it by a margin, which is a share of the range's width.
 LEAST_MARGIN = 0.25  # for a normal feature and a few thousand instances, that is five deviations from the mean
 FEW_BAGS = 10  # so many show about a third of what is possible, so the margin is this over their number
 MOST_MOVED = 3  # values of an instance that are brought in: a day, a time and a row number may move on together
 STRANGE_SHARE = 0.25  # of the features. A long document or a loud window passes the range of some, but not of so many.
+SCALING_ROWS = 1024  # enough for means and deviations to within 3%
 # A column has moved on within a corpus if the labelled bags all lie apart from a share of it that they can't have
 # missed by chance.
 MISSED_BAGS = 10  # the chance to expect so many in that share, and to find none, is 1 in 20,000
@@ -42,6 +43,8 @@ class Ranges(NamedTuple):
     low: np.ndarray  # (n_features,)
     high: np.ndarray
     margin: float
+    standard: Scaling
+    largest_radius: float  # of an instance that isn't strange, once it is standardised
 
     def within(self, bags: Bags) -> Bags:
         return replace(bags, instance_column=Mapped(bags.instance_column, self.brought_in))
@@ -64,11 +67,15 @@ class Ranges(NamedTuple):
         return (self.brought_in(x) != x.astype(_float_type(x))).mean(axis=0)
 
     def pool(self) -> "FamiliarityPool":
-        middle = (self.low + self.high) / 2
-        reach = np.where(self._varies, (0.5 + self.margin) * (self.high - self.low), np.inf)
-        no_landmarks = Landmarks.at(np.zeros((1, len(middle)), np.float32), sharpness=1.0)
-        centring = LandmarkMap("middle of the range", Scaling(centre=middle), no_landmarks)
-        return FamiliarityPool(centring, reach.astype(np.float32), self.n_tolerated)
+        slack = np.where(self._varies, self.margin * (self.high - self.low), np.inf)
+        bounds = (np.stack([self.low - slack, self.high + slack]) - self.standard.centre) * self.standard.factor
+        no_landmarks = Landmarks.at(np.zeros((1, len(slack)), np.float32), sharpness=1.0)
+        return FamiliarityPool(
+            map=LandmarkMap("standard, as the labelled bags are", self.standard, no_landmarks),
+            bounds=bounds.astype(np.float32),
+            n_tolerated=self.n_tolerated,
+            largest_radius=self.largest_radius,
+        )
 
     @property
     def n_tolerated(self) -> int:
@@ -95,8 +102,9 @@ class Ranges(NamedTuple):
 class FamiliarityPool(Pool):
     """1 for a bag with an instance that isn't strange, and otherwise 0. As a pool it needs no pass of its own."""
 
-    reach: np.ndarray  # from the middle of each feature's range to where values are far
+    bounds: np.ndarray  # (2, n_features): beyond these, standardised values are far
     n_tolerated: int
+    largest_radius: float
 
     kind = "familiarity"
     uses_affinities = False
@@ -106,8 +114,9 @@ class FamiliarityPool(Pool):
         return 1
 
     def of_instances(self, scaled: np.ndarray, affinities: np.ndarray) -> np.ndarray:
-        n_far = np.count_nonzero(np.abs(scaled) > self.reach, axis=1)
-        return (n_far <= self.n_tolerated).astype(np.float32)[:, None]
+        n_far = np.count_nonzero((scaled < self.bounds[0]) | (scaled > self.bounds[1]), axis=1)
+        is_familiar = (n_far <= self.n_tolerated) & (lengths(scaled) <= self.largest_radius)
+        return is_familiar.astype(np.float32)[:, None]
 
 
 def fit_ranges(workspace: Workspace, labels: Labels) -> Ranges:
@@ -115,14 +124,24 @@ def fit_ranges(workspace: Workspace, labels: Labels) -> Ranges:
     bags = workspace.bags
     rows = np.flatnonzero(labels.labelled)
     members = Spans(bags.offsets[rows], offsets_of(bags.sizes[rows]))
-    blocks = cut(len(members), BLOCK_HEADROOM * row_bytes(bags.instance_column)) if len(rows) else []
-    tasks = (task(_extremes, block(bags.instance_column, members[part])) for part in blocks)
-    extremes = list(compute_in_order(tasks, len(blocks)))
     if len(rows) < FEW_BAGS:  # too few to say what is usual, so the unlabelled bags have a say
-        extremes.append(_extremes(workspace.remembered(stages.sample)))
-    low, high = _extremes(np.concatenate(extremes))
+        sample = workspace.remembered(stages.sample)
+    else:
+        places = np.random.default_rng(0).choice(len(members), min(SCALING_ROWS, len(members)), replace=False)
+        sample = bags.instance_column[members[places]]
+    standard = fit_scaling("standard", sample)
+
+    blocks = cut(len(members), BLOCK_HEADROOM * row_bytes(bags.instance_column)) if len(rows) else []
+    tasks = (task(_survey, block(bags.instance_column, members[part]), constant(standard)) for part in blocks)
+    surveys = list(compute_in_order(tasks, len(blocks)))
+    low, high = _extremes(np.concatenate([_extremes(sample), *(survey.extremes for survey in surveys)]))
+    usual_radius = np.sqrt(bags.n_features)  # for standardised features
+    farthest = max([usual_radius, *(survey.radius for survey in surveys)])
+
     n_independent = len(np.unique(group_numbers(bags.groups, len(bags))[rows]))
-    return Ranges(low=low, high=high, margin=max(FEW_BAGS / max(n_independent, 1), LEAST_MARGIN))
+    margin = max(FEW_BAGS / max(n_independent, 1), LEAST_MARGIN)
+    largest_radius = float((1 + 2 * margin) * farthest)  # a radius is half of a width
+    return Ranges(low=low, high=high, margin=margin, standard=standard, largest_radius=largest_radius)
 
 
 def without_moved_columns(workspace: Workspace, labels: Labels, ranges: Ranges) -> Workspace:
@@ -137,6 +156,17 @@ def without_moved_columns(workspace: Workspace, labels: Labels, ranges: Ranges) 
     if moved_shares.max() < max(MISSED_BAGS / n_labelled, LEAST_MOVED_SHARE):
         return workspace
     return Workspace(replace(ranges.within(workspace.bags), labels=labels))
+
+
+class _Survey(NamedTuple):
+    """Of a block of instances."""
+
+    extremes: np.ndarray
+    radius: float  # the largest
+
+
+def _survey(x: np.ndarray, standard: Scaling) -> _Survey:
+    return _Survey(extremes=_extremes(x), radius=float(lengths(standard.apply(x)).max()))
 
 
 def _float_type(x: np.ndarray) -> np.dtype:

@@ -10,10 +10,8 @@ import numpy as np
 from daskmiml.components import component
 from daskmiml.data.bags import Bags
 from daskmiml.features.bag_features import BagFeatures
-from daskmiml.features.kept import Recipe, pools_of
-from daskmiml.features.pools import Pool, RadiusPool
+from daskmiml.features.pools import Pool
 from daskmiml.kernels.ranks import above_zero
-from daskmiml.kernels.scaling import lengths
 from daskmiml.members.member import Member, MoveArrays
 from daskmiml.members.names import label_frequencies
 from daskmiml.members.training import Training, Trial
@@ -21,8 +19,6 @@ from daskmiml.runtime.arrays import Array, Mapped
 from daskmiml.scoring.blending import blend
 
 MOST_MEMBERS = 7  # each costs scoring time, and more have not lowered the error
-RADIUS = Recipe("standard", sharpness=1.0, pools=(RadiusPool,))
-OUTLIER_FACTOR = 5  # times the farthest labelled instance, so that only broken data lies beyond
 # With fewer held-out documents, what the members for vectors seem to add to those for text is mostly luck.
 FEWEST_BAGS_BESIDE_TEXT = 500
 LEAST_READER_WEIGHT = 0.02  # too little to change the order of the other labels
@@ -38,25 +34,29 @@ class WeightedMember(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Ensemble(Member):
     members: list[WeightedMember]
-    radius: Pool
-    largest_radius: float  # a bag with no instance inside it is like nothing that was labelled
+    # Only a model of the first release has a radius, for want of `Ranges`. It can't judge a bag that lies outside.
+    radius: Pool | None
+    largest_radius: float
     frequencies: np.ndarray  # of the labels
 
     has_evidence = True
     has_contributions = True
 
     def pools(self) -> list[Pool]:
-        return [self.radius, *(pool for each in self._scoring() for pool in each.member.pools())]
+        pools = [pool for each in self._scoring() for pool in each.member.pools()]
+        return pools if self.radius is None else [self.radius, *pools]
 
     def bytes_per_bag(self) -> int:
         own_bytes = 16 * len(self.frequencies)  # the blend, and three temporaries like it
         return own_bytes + sum(each.member.bytes_per_bag() for each in self._scoring())
 
     def score(self, features: BagFeatures) -> Array:
-        is_outlier = features.mapped(self.radius, np.less, self.largest_radius, 1)
         scores = [each.member.score(features) for each in self._scoring()]
         weights = _Weights([each.weight for each in self._scoring()], self.frequencies)
-        return Mapped((is_outlier, *scores), weights.blended)
+        blended = Mapped(tuple(scores), weights.blended)
+        if self.radius is None:
+            return blended
+        return Mapped((features.mapped(self.radius, np.less, self.largest_radius, 1), blended), _without_outliers)
 
     def evidence(self, bags: Bags) -> Array:
         """From the heaviest member that has any."""
@@ -92,9 +92,13 @@ class _Weights(NamedTuple):
     weights: list[float]
     frequencies: np.ndarray
 
-    def blended(self, is_outlier: np.ndarray, *scores: np.ndarray) -> np.ndarray:
+    def blended(self, *scores: np.ndarray) -> np.ndarray:
         total = sum(np.float32(weight) * part for weight, part in zip(self.weights, scores, strict=True))
-        return np.where(is_outlier, np.float32(np.nan), above_zero(np.asarray(total), self.frequencies))
+        return above_zero(np.asarray(total), self.frequencies)
+
+
+def _without_outliers(is_outlier: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    return np.where(is_outlier, np.float32(np.nan), scores)
 
 
 class Blended(NamedTuple):
@@ -112,8 +116,7 @@ def fit_ensemble(training: Training, trials: list[Trial]) -> Blended:
     members = [WeightedMember(trials[place].build(), float(weights[place])) for place in kept]
 
     frequencies = label_frequencies(training.workspace.bags, training.labels)
-    (radius,) = training.workspace.remembered(pools_of, (RADIUS,), 1)
-    ensemble = Ensemble(members, radius, _largest_radius(radius, training.sample.bags), frequencies)
+    ensemble = Ensemble(members, radius=None, largest_radius=np.inf, frequencies=frequencies)
     named = {trials[place].name: float(weights[place]) for place in np.argsort(-weights) if weights[place]}
     return Blended(ensemble, named, above_zero(np.tensordot(weights, held_out, 1), frequencies))
 
@@ -140,9 +143,3 @@ def _stand_in(
     if set(able) & set(kept):
         return []
     return sorted(able, key=lambda place: (trials[place].price, training.squared_error(trials[place])))[:1]
-
-
-def _largest_radius(radius: Pool, labelled: Bags) -> float:
-    farthest = lengths(radius.map.scaling.apply(np.asarray(labelled.instance_column))).max()
-    usual = np.sqrt(labelled.n_features)  # for standardised features
-    return OUTLIER_FACTOR * float(max(farthest, usual))
