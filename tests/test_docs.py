@@ -13,7 +13,9 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/ranking.md", "docs/streams.md", "docs/input-formats.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/ranking.md", "docs/slides.md", "docs/streams.md", "docs/input-formats.md"]
+)
 def test_examples(page, run, tmp_path, monkeypatch):
     """Blocks marked `python` and `sh` run in order. Those marked `console` need more than a folder."""
     monkeypatch.chdir(tmp_path)
