@@ -28,7 +28,7 @@ from daskmiml.runtime.tasks import compute_in_order, constant, task
 
 # A value is far beyond a range if it passes it by a margin, which is a share of the range's width.
 LEAST_MARGIN = 0.25  # for a normal feature and a few thousand instances, that is five deviations from the mean
-FEW_BAGS = 10  # so many show about a third of what is possible, so the margin is this over their number
+FEW_BAGS = 10  # fewer bags show less of a range: with so many the margin is a whole width, and it falls as more come
 MOST_MOVED = 3  # values of an instance that are brought in: a day, a time and a row number may move on together
 STRANGE_SHARE = 0.25  # of the features. A long document or a loud window passes the range of some, but not of so many.
 SCALING_ROWS = 1024  # enough for means and deviations to within 3%
