@@ -1,6 +1,7 @@
 """Documents as sparse rows of weighted terms. A row costs time and memory in step with its document's length."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from daskmiml.text.passages import TEXT_COLUMN
 from daskmiml.text.terms import count_terms
 
 PASSAGE_BYTES = 4000  # of the terms of a usual passage, with the copies that weighing and fitting make
+TERMS_OF_A_LABEL = 2000  # lighter ones add little but size
+FEWEST_FOR_A_TABLE = 200_000  # look-ups; fewer are quicker by bisection than a table of all hashes is to fill
 FEWEST_PASSAGES = 1024  # in a block; fewer take less time than their task does
 
 
@@ -42,10 +45,7 @@ class DocumentFrequencies(NamedTuple):
         return cls(terms, n_with_each, counts.shape[0])
 
     def counts_of(self, terms: np.ndarray) -> np.ndarray:
-        places, is_known = _look_up(terms, self.terms)
-        counts = np.zeros(len(terms), int)
-        counts[is_known] = self.counts[places[is_known]]
-        return counts
+        return np.append(self.counts, 0)[_places_among(self.terms, terms)]
 
     def inverse(self, terms: np.ndarray) -> np.ndarray:
         """The usual smoothed inverse document frequency."""
@@ -53,8 +53,9 @@ class DocumentFrequencies(NamedTuple):
 
 
 def only_terms(counts: sp.csr_array, terms: np.ndarray) -> sp.csr_array:
-    """`counts[:, terms]` for ascending terms, without an array as long as a row."""
-    places, is_known = _look_up(counts.indices, terms)
+    """`counts[:, terms]` for ascending terms. SciPy's would make an array as long as a row, however few the rows."""
+    places = _places_among(terms, counts.indices)
+    is_known = places >= 0
     starts = np.r_[0, np.cumsum(is_known)][counts.indptr].astype(counts.indptr.dtype)
     cells = (counts.data[is_known], places[is_known].astype(starts.dtype), starts)
     return sp.csr_array(cells, shape=(counts.shape[0], len(terms)))
@@ -65,6 +66,16 @@ def unit_rows(rows: sp.csr_array) -> sp.csr_array:
     lengths = np.sqrt(rows.power(2).sum(axis=1))
     rows.data /= np.repeat(np.where(lengths > 0, lengths, 1), np.diff(rows.indptr))
     return rows
+
+
+def heaviest_terms(by_label: sp.csr_array) -> sp.csr_array:
+    """(n_labels, n_terms), with only the heaviest of each label left. In place."""
+    for start, stop in pairwise(by_label.indptr):
+        weights = by_label.data[start:stop]
+        if len(weights) > TERMS_OF_A_LABEL:
+            weights[weights < np.partition(weights, -TERMS_OF_A_LABEL)[-TERMS_OF_A_LABEL]] = 0
+    by_label.eliminate_zeros()
+    return by_label
 
 
 def term_blocks(bags: Bags, bag_bytes: int = 0) -> Merged:
@@ -91,7 +102,11 @@ def _count_by_bag(passages: np.ndarray, offsets: np.ndarray) -> sp.csr_array:
     return count_terms(passages.tolist(), offsets)
 
 
-def _look_up(wanted: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The place of each among the ascending terms, and whether it is there at all."""
-    places = np.searchsorted(terms, wanted)
-    return places, np.append(terms, -1)[places] == wanted
+def _places_among(terms: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The place of each wanted term among these ascending ones, or -1."""
+    if len(wanted) < FEWEST_FOR_A_TABLE:
+        places = np.searchsorted(terms, wanted)
+        return np.where(np.append(terms, -1)[places] == wanted, places, -1)
+    table = np.full(max(terms.max(initial=0), wanted.max()) + 1, -1, np.int32)
+    table[terms] = np.arange(len(terms))
+    return table[wanted]

@@ -11,10 +11,11 @@ import pyarrow.csv
 from daskmiml.data.features import folded
 from daskmiml.errors import InputError
 from daskmiml.formats.cells import is_number, is_vector
-from daskmiml.formats.names import BAG_NAMES, LABELLED, names_a_role, suggests_an_id
+from daskmiml.formats.names import BAG_NAMES, LABELLED, TEXT, is_a, names_a_role, suggests_an_id
 from daskmiml.formats.options import MOST_FEATURES, MOST_LABELS, ReadOptions, check_limit, option
 
 DELIMITERS = "\t;,"  # where several fit, the earlier is meant: text has commas, and so may numbers
+NO_DELIMITER = "\x1f"
 PADDED_QUOTES = r'(?s) +"(.*)" *'
 OUR_HEADER = [BAG_NAMES[0], LABELLED]  # starts the label files that we write
 
@@ -46,6 +47,10 @@ class NoHeaderError(InputError):
 
 def find_dialect(text: str, delimiters: str, options: ReadOptions, *, is_whole: bool) -> Dialect:
     """From the start of a file. Unless that `is_whole`, its last row may have been cut short."""
+    first_line = text.lstrip().partition("\n")[0].strip().strip('"')
+    names_documents = is_a(TEXT, first_line) or folded(first_line) in map(folded, options.text_column or ())
+    if names_documents and not re.search(f"[{re.escape(delimiters)}]", first_line):
+        delimiters = NO_DELIMITER  # in a lone column of documents, every sign is text
     dialects = []
     for delimiter in [sign for sign in delimiters if sign in text] or delimiters[:1]:
         rows = split_rows(text, delimiter)

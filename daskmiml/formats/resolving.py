@@ -11,23 +11,32 @@ from daskmiml.data.features import folded
 from daskmiml.data.label_cells import tidy
 from daskmiml.errors import InputError, some
 from daskmiml.formats import cells, names
+from daskmiml.formats.bag_groups import find_group
 from daskmiml.formats.families import largest_family, the_vector, vocabulary
 from daskmiml.formats.marks import Mark, mark_of
 from daskmiml.formats.names import LABEL_PREFIX, is_a, stem
 from daskmiml.formats.options import MOST_FEATURES, MOST_LABELS, Request, check_limit, left_out_note, option
 from daskmiml.formats.picking import Picks
 from daskmiml.formats.schema import Column, Declared, Schema, as_list
+from daskmiml.formats.text_columns import claim_the_documents_id, find_text
 
 REFUSALS = {"reject", "rejected", "ignore", "skip", "wrong"}
 
 
-def resolve(columns: Sequence[Column], request: Request, declared: Declared) -> Schema:
-    """The schema of a source of instances."""
+def resolve(columns: Sequence[Column], request: Request, declared: Declared, *, may_be_text: bool = False) -> Schema:
+    """The schema of a source of instances, or of one that `may_be_text`."""
     resolver = Resolver(columns, request, declared)
+    if may_be_text:
+        find_text(resolver)
     resolver.find_ids()
     resolver.find_labels()
+    if request.bags_are != "files":
+        find_group(resolver)
     resolver.guess_label_columns()
-    resolver.find_features()
+    if resolver.schema.text:
+        resolver.leave_out_the_rest()
+    else:
+        resolver.find_features()
     schema = resolver.schema
     if request.options.labels is None:
         resolver.check_label_options()
@@ -60,8 +69,10 @@ class Resolver:
             listed=declared.listed,
             unnamed_features=declared.unnamed_features,
             verbatim=declared.complete,
+            encoder=declared.encoder,
+            label_descriptions=declared.label_descriptions,
         )
-        carried = self.picks["carry_columns"] or self._unclaimed(declared.carried)
+        carried = self.picks["carry_columns"] or self.unclaimed(declared.carried)
         self.schema.carried = {name: declared.carried.get(name, tidy(name)) for name in carried}
         self.known_features = self._known_features()
         self.take(self.picks["ignore_columns"])
@@ -79,10 +90,13 @@ class Resolver:
             schema.bag = self._claim_the_sheets_key()
             if schema.bag is not None:
                 return
+        if schema.text:
+            schema.bag = schema.bag or claim_the_documents_id(self)
+            return
         self._check_bag_is_no_label()
         for name in filter(self._may_be_the_bag, self.guessable()):
             has = "no bag_id column" if schema.bag is None else f"the column {schema.bag!r}"
-            settle = f"{option('bag_column')} or {option('ignore_columns')}"
+            settle = f"{option('bag_column')}, {option('group_column')} or {option('ignore_columns')}"
             raise InputError(f"has {has}, and {name!r} may be the bags' ids; name it in {settle}")
 
     def find_labels(self) -> None:
@@ -91,7 +105,7 @@ class Resolver:
         if self.picks["labels_column"] or self.picks["label_columns"]:
             self.take_labels(self.picks["labels_column"], self.picks["label_columns"])
         elif declared.labels is not None or declared.label_columns is not None:
-            self.take_labels(self._unclaimed(as_list(declared.labels)), self._unclaimed(declared.label_columns or ()))
+            self.take_labels(self.unclaimed(as_list(declared.labels)), self.unclaimed(declared.label_columns or ()))
         elif not self.request.labels_apart:
             of_names = self._labels_by_name()
             prefixed = [name for name in self.guessable() if LABEL_PREFIX.match(name)]
@@ -100,7 +114,7 @@ class Resolver:
                 of_names = details[:1]
             self.take_labels(of_names, [] if of_names else prefixed)
         flags = [name for name in self.guessable() if folded(name) == names.LABELLED and self.columns[name].holds_marks]
-        flags = self._unclaimed(as_list(declared.labelled)) or flags[:1]
+        flags = self.unclaimed(as_list(declared.labelled)) or flags[:1]
         self.schema.labelled = next(iter(self.take(flags)), None)
 
     def take_labels(self, of_names: list[str], of_marks: list[str]) -> None:
@@ -119,7 +133,7 @@ class Resolver:
         is_settled = self.request.options.label_columns is not None or self.declared.label_columns is not None
         if schema.labels or schema.label_columns or is_settled or self.request.labels_apart:
             return
-        usable = [self.columns[name] for name in self._data_columns()]
+        usable = [self.columns[name] for name in self.data_columns()]
         numbers = [column for column in usable if column.kind == "number"]
         measured = [column.name for column in numbers if column.name in self.known_features or not column.holds_marks]
         stems = Counter(map(stem, self._without_positions(measured)))
@@ -129,7 +143,7 @@ class Resolver:
         marked = [c for c in usable if c.name in guessable and stem(c.name) not in stems and c.holds_marks]
         is_one_family = len(stems) == 1 and stems.total() > 1
         has_vectors = any(column.kind == "vector" for column in usable)
-        if marked and (self.picks["feature_columns"] or has_vectors or is_one_family):
+        if marked and (self.picks["feature_columns"] or has_vectors or is_one_family or schema.text):
             self.take_labels([], [column.name for column in marked])
             schema.notes.append(f"Took the 0/1 columns {some(schema.label_columns, 8)} as labels.")
         elif stems and (binary := [column.name for column in marked if column.kind == "number"]):
@@ -166,17 +180,23 @@ class Resolver:
         else:
             features = self._guess_features()
         if not features:
-            advice = f"if some are features, name them in {option('feature_columns')}"
+            advice = f"name its features in {option('feature_columns')}, or its documents in {option('text_column')}"
             raise InputError(f"has no numeric column to take as a feature, only {some(self.columns, 8)}; {advice}")
         check_limit(len(features), MOST_FEATURES, "features")
         schema.features = {name: self.declared.features.get(name, tidy(name)) for name in self.take(features)}
         schema.vectors = [name for name in features if self.columns[name].kind == "vector"]
-        if chosen:
-            return
+        self._carry_positions()
+        if not chosen:
+            self.leave_out_the_rest()
+
+    def leave_out_the_rest(self) -> None:
+        schema = self.schema
         left_out = [name for name in self.free if name not in schema.carried]
         # What a store or an export has beside the chosen labels was plainly not asked for.
         schema.notes += left_out_note([name for name in left_out if not self._is_declared_and_unwanted(name)])
-        schema.blank = [name for name in self._data_columns() if self.columns[name].kind == "blank"]
+        if titles := [name for name in left_out if schema.text and is_a(names.TITLE, name)]:
+            schema.notes.append(f"To read {titles[0]!r} with the text, name both in {option('text_column')}.")
+        schema.blank = [name for name in self.data_columns() if self.columns[name].kind == "blank"]
 
     def guessable(self) -> list[str]:
         """The free columns that no option or declaration has spoken for."""
@@ -195,7 +215,7 @@ class Resolver:
             self.free.pop(name, None)
         return columns
 
-    def _unclaimed(self, declared: Iterable[str]) -> list[str]:
+    def unclaimed(self, declared: Iterable[str]) -> list[str]:
         """Those of the declared columns that exist, and that no option has given a role."""
         is_claimed = self.picks.outright.keys() | set(self.picks["ignore_columns"])
         return [name for name in declared if name in self.columns and name not in is_claimed]
@@ -204,8 +224,25 @@ class Resolver:
         candidates = [name for name in self.guessable() if self.columns[name].kind != "vector"]
         candidates += [name for name in self.schema.carried if folded(name) == usual[0]]
         by_name = [name for wanted in usual for name in candidates if folded(name) == wanted]
-        found = self.picks[key] or self._unclaimed(as_list(declared)) or by_name
+        found = self.picks[key] or self.unclaimed(as_list(declared)) or by_name
         return next(iter(self.take(found[:1])), None)
+
+    def _carry_positions(self) -> None:
+        """So that explanations can say where an instance is."""
+        if self.declared.complete or self.request.options.carry_columns is not None:
+            return
+        schema = self.schema
+        wanted = self.request.known_carried
+
+        def is_a_position(name: str) -> bool:
+            is_a_numbered_place = self.columns[name].kind == "number" and names.suggests_a_place(name)
+            return (is_a(names.POSITION, name) or is_a_numbered_place) and not self.is_a_label(name)
+
+        positions = [name for name in filter(is_a_position, self.free) if name not in schema.carried]
+        schema.positions = [name for name in positions if wanted is None or tidy(name) in wanted]
+        schema.carried |= {name: tidy(name) for name in schema.positions}
+        if not self.picks["feature_columns"]:
+            schema.notes += left_out_note(schema.positions, "as not features, but carried as positions or times")
 
     def _claim_the_sheets_key(self) -> str | None:
         """The column that the data shares with its label file, unless that has plain ids for the data's rows."""
@@ -213,7 +250,7 @@ class Resolver:
         if not set(theirs).isdisjoint(names.BAG_NAMES):
             return None
         shared = [name for name in self.guessable() if folded(name) in theirs and not name.isdecimal()]
-        shared = [name for name in shared if not (self._is_a_label(name) or is_a(names.ROW_NUMBER, name))]
+        shared = [name for name in shared if not (self.is_a_label(name) or is_a(names.ROW_NUMBER, name))]
         likely = [name for name in shared if names.suggests_an_id(name) or folded(name) == theirs[0]]
         if shared and len(likely) != 1:
             raise InputError(f"shares {some(shared)} with the label file; name the ids in {option('bag_column')}")
@@ -258,7 +295,7 @@ class Resolver:
             raise InputError(f"has several columns that may be labels, {some(found)}; give {option('labels_column')}")
         return found[:1]
 
-    def _data_columns(self) -> list[str]:
+    def data_columns(self) -> list[str]:
         """The free columns, without ids, positions and the like."""
 
         def is_data(name: str) -> bool:
@@ -277,7 +314,7 @@ class Resolver:
     def _is_declared_and_unwanted(self, name: str) -> bool:
         return self.declared.complete and name in {*(self.declared.label_columns or ()), *self.declared.carried}
 
-    def _is_a_label(self, name: str) -> bool:
+    def is_a_label(self, name: str) -> bool:
         """A label that wasn't asked for must not become a feature."""
         if name in (self.declared.label_columns or ()) or name in (self.declared.labels, *self.declared.class_names):
             return True
@@ -286,7 +323,7 @@ class Resolver:
         return name not in self.known_features and (is_prefixed or (is_named_so and not self.request.labels_apart))
 
     def _guess_features(self) -> list[str]:
-        usable = [self.columns[name] for name in self._data_columns() if not self._is_a_label(name)]
+        usable = [self.columns[name] for name in self.data_columns() if not self.is_a_label(name)]
         families = {stem(column.name) for column in usable if column.kind == "number" and "#" in stem(column.name)}
         # One of f0, f1, f2 is a feature even if its first cells are blank or wrong.
         numeric = [
