@@ -74,8 +74,10 @@ def test_the_commands_give_each_bag_one_class(run, here):
     assert (table.predicted == (table["rank"] == 1)).all()
     np.testing.assert_allclose(table.groupby("bag_id").probability.sum(), 1, atol=1e-5)
     # With one class for each bag, micro F1 is the accuracy.
-    measured = dm.evaluate(quick(), bags, 2).mean
-    assert measured["micro_f1"] == pytest.approx(1 - measured["one_error"])
+    result = dm.evaluate(quick(), bags, 2)
+    assert result.mean["micro_f1"] == pytest.approx(1 - result.mean["one_error"])
+    of_baseline = result.baseline.predictions().to_pandas()
+    assert (of_baseline.groupby("bag_id").predicted.sum() == 1).all()
 
 
 @pytest.mark.parametrize(

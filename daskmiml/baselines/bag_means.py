@@ -115,7 +115,8 @@ def fit_bag_means(workspace: Workspace, labels: Labels) -> Fitted:
 
     groups = groups_for_a_fit(workspace, labels)[rows]
     most_rows = max(MOST_CALIBRATED_CELLS // labels.shape[1], 1)
-    return Fitted(member, calibrate_on_a_fifth(shown, groups, member.frequencies, 0, scores_without, most_rows))
+    calibration = calibrate_on_a_fifth(shown, groups, member.frequencies, 0, scores_without, most_rows)
+    return Fitted(member, calibration._replace(picks_one=labels.are_classes()))
 
 
 def _standardised(means: np.ndarray, scaling: Scaling) -> np.ndarray:
