@@ -16,6 +16,7 @@ ROOT = Path(__file__).resolve().parents[1]
         "docs/documents.md",
         "docs/ranking.md",
         "docs/evaluating.md",
+        "docs/slides.md",
         "docs/streams.md",
         "docs/input-formats.md",
     ],
