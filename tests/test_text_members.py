@@ -125,10 +125,18 @@ def test_names_alone_give_a_ranking_that_says_it_is_uncalibrated(corpus, here):
     assert dm.metrics.average_precision(truth, model.scores_) > 0.9
     model.save("model")
     assert "uncalibrated" in dm.load("model").summary()
-    assert model.explain("The storm brought snow and frost.", "weather").passage
+    assert model.explain("The weather turned cold.", "weather").words[0][0] == "weather"
     for nameless in (bags, bags.with_labels(None, label_names=["0", "1"])):
         with pytest.raises(dm.InputError, match="at least one must"):
             dm.AutoMIML().fit(nameless)
+
+
+@pytest.mark.filterwarnings("ignore:No bag had a label")
+@pytest.mark.parametrize("count", [1, 3])
+def test_names_rank_even_a_few_documents(count):
+    texts = ["Investors sold bonds and the market slid.", "The keeper saved a penalty.", "A storm brought floods."]
+    model = dm.AutoMIML().fit(dm.Bags.from_texts(texts[:count], label_names=sorted(TOPICS)))
+    assert model.decision_function(texts).argmax(axis=1).tolist() == [0, 1, 2]
 
 
 def test_descriptions_speak_for_names_that_are_codes(corpus):
@@ -145,6 +153,15 @@ def test_a_label_that_no_bag_has_is_ranked_by_its_name(corpus):
     model = dm.AutoMIML().fit(bags.with_labels(truth, is_shown, sorted(TOPICS)))
     assert roc_auc_score(truth[40:, 2], model.scores_[40:, 2]) > 0.9
     assert roc_auc_score(truth[40:, 2], model.predict_proba(bags[40:])[:, 2]) > 0.85
+
+
+def test_a_document_on_a_topic_that_is_only_named_is_not_unfamiliar():
+    texts = [f"The {kind} report for week {week} is ready." for week in range(30) for kind in ("football", "banking")]
+    bags = dm.Bags.from_texts(texts, [["sport"], ["money"]] * 30, label_names=["sport", "money", "weather"])
+    model = dm.AutoMIML().fit(bags)
+    new = ["Storms, snow and freezing rain: dreadful weather all round!"]
+    assert not model.unfamiliar(new).any()
+    assert model.decision_function(new)[0, 2] > 10 * model.decision_function(texts)[:, 2].max()
 
 
 def test_names_that_mislead_do_no_harm(corpus):

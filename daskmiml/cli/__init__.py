@@ -5,7 +5,8 @@ Commands import the library when they run, so that `--help` doesn't wait for it.
 
 import io
 import sys
-from typing import NoReturn
+import warnings
+from typing import Any, NoReturn
 
 import click
 
@@ -40,6 +41,7 @@ for command in (
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a name that the terminal can't show is no reason to fail
+    warnings.formatwarning = _one_line
     try:
         commands.main(arguments, "daskmiml", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
@@ -52,6 +54,10 @@ def main(arguments: list[str] | None = None) -> None:
         _fail(str(error), 1)
     except MemoryError as error:
         _fail(f"out of memory: {error}", 1)
+
+
+def _one_line(message: Warning | str, *_place: Any, **_line: Any) -> str:
+    return f"warning: {message}\n"
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -1,6 +1,5 @@
 """AutoMIML: every candidate member, a blend and a calibration."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from daskmiml.members.training import Training, Trial, all_candidates
 from daskmiml.runtime.resources import require_memory
 from daskmiml.scoring.calibration import calibrate
 
-UNCALIBRATED = "no bag has a label yet, so the ranking rests on the labels' names and is uncalibrated"
+UNCALIBRATED = "No bag had a label, so the ranking rests on the labels' names and is uncalibrated."
 
 
 @component("automiml")
@@ -62,7 +61,10 @@ class AutoMIML(Ranker):
 
     def _summary(self) -> str:
         blend = " + ".join(f"{weight:.0%} {name}" for name, weight in self.members_.items())
-        return f"{blend}: {UNCALIBRATED}" if isinstance(self._member, Names) else blend
+        return f"{blend}, uncalibrated" if self._cautions() else blend
+
+    def _cautions(self) -> list[str]:
+        return [UNCALIBRATED] if isinstance(self._member, Names) else []
 
     def _check_learnable(self, bags: Bags, labels: Labels) -> None:
         if not can_use_names(bags, labels):
@@ -76,7 +78,6 @@ class AutoMIML(Ranker):
     def _learn(self, workspace: Workspace, labels: Labels, seed: int) -> Fitted:
         frequencies = label_frequencies(workspace.bags, labels)
         if labels.positive.nnz == 0:
-            warnings.warn(UNCALIBRATED, stacklevel=4)
             self.members_ = {"label names": 1.0}
             nothing = np.empty((0, len(frequencies)))
             return Fitted(names_alone(workspace, labels, self.n_landmarks), calibrate(nothing, nothing, frequencies))

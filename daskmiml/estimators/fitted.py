@@ -18,7 +18,7 @@ class Fitted(NamedTuple):
 
     member: Member
     calibration: Calibration
-    ranges: Ranges | None = None  # None in a model of the first release
+    ranges: Ranges | None = None  # None where no bag is to count as unfamiliar, as in a model of the first release
 
     def scores(self, bags: Bags, fitted_rows: np.ndarray | None = None) -> Array:
         """As the calibration's methods take them. `fitted_rows` is as in `BagFeatures`."""

@@ -1,5 +1,6 @@
 """What every ranker offers, given a way to fit a member and its calibration."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -18,7 +19,7 @@ from daskmiml.estimators.measuring import accuracy
 from daskmiml.estimators.model import Model, are_bare_rows, check_learnable, labelled_bags
 from daskmiml.features.ranges import Ranges, fit_ranges, without_moved_columns
 from daskmiml.kernels.offsets import bag_numbers
-from daskmiml.members.member import Member, scores_of
+from daskmiml.members.member import Member, largest, scores_of
 from daskmiml.runtime.arrays import Mapped, subset
 from daskmiml.runtime.results import as_result
 from daskmiml.scoring.calibration import Calibration
@@ -84,6 +85,8 @@ class Ranker(Model):
         fit_in(self, workspace, bags.labels, coding_of(y, bags.labels))
         self._member = self._member.with_arrays(handed_over)
         self._workspace = workspace if workspace.can_outlive_its_job() else None
+        for caution in cautions(self):
+            warnings.warn(caution, stacklevel=2)
         return self
 
     @property
@@ -229,10 +232,10 @@ class Ranker(Model):
             score=float(scores[0, column]),
             probability=float(probabilities[0, column]),
             instances=list(zip(bag.instance_id_column[keys].tolist(), instance_scores[keys].tolist(), strict=True)),
-            bags=_largest(self._member.contributions(fitted(self).within_ranges(bag), column), top),
+            bags=largest(self._member.contributions(fitted(self).within_ranges(bag), column), top),
             carried=carried,
             passage=carried[TEXT_COLUMN][0] if bag.has_text else None,
-            words=_largest(self._member.key_words(bag, column), top),
+            words=largest(self._member.key_words(bag, column), top),
         )
 
     def summary(self) -> str:
@@ -291,6 +294,9 @@ class Ranker(Model):
         """Whether `scores_` must be the member's own, from the bags just as they are, to reproduce a paper."""
         return False
 
+    def _cautions(self) -> list[str]:
+        return []
+
     def _check_learnable(self, bags: Bags, labels: Labels) -> None:
         check_learnable(labels)
 
@@ -302,12 +308,6 @@ class Ranker(Model):
 
     @abstractmethod
     def _learn(self, workspace: Workspace, labels: Labels, seed: int) -> Fitted: ...
-
-
-def _largest(amounts: dict[str, float], top: int) -> list[tuple[str, float]]:
-    """Of those above zero."""
-    descending = sorted(amounts, key=lambda name: -amounts[name])
-    return [(name, amounts[name]) for name in descending[:top] if amounts[name] > 0]
 
 
 # What the workflows need of a ranker. These aren't methods, so that `help` on a model shows only what users call.
@@ -325,7 +325,9 @@ def fit_in(model: Ranker, workspace: Workspace, labels: Labels, coding: Coding |
     picks_one = labels.are_classes() or isinstance(coding, ClassCoding)
     model._member = learned.member
     model._calibration = learned.calibration._replace(picks_one=picks_one)
-    model._ranges = ranges
+    # A document on a topic that is only named is rightly unlike the labelled ones.
+    ranks_unseen_labels = (learned.calibration.frequencies[labels.counts() == 0] > 0).any()
+    model._ranges = None if ranks_unseen_labels else ranges
     model._coding = MatrixCoding() if coding is None else coding
     model._has_bags_of_several = len(workspace.bags.instance_column) > len(workspace.bags)
     model._bags = workspace.bags
@@ -340,6 +342,11 @@ def fit_in(model: Ranker, workspace: Workspace, labels: Labels, coding: Coding |
 def fitted(model: Ranker) -> Fitted:
     check_is_fitted(model)
     return Fitted(model._member, model._calibration, model._ranges)
+
+
+def cautions(model: Ranker) -> list[str]:
+    """What any reader of its results should know."""
+    return model._cautions()
 
 
 def with_its_features(model: Ranker, bags: Any) -> Bags:

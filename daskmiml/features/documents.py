@@ -16,12 +16,13 @@ from daskmiml.kernels.scaling import shortened
 SAMPLE_DOCUMENTS = 4000  # enough to tell common terms from rare ones, and to hold some of most topics
 SAMPLE_PASSAGES = 60_000  # about 50 MB of terms
 SAMPLE_CELLS = 1_000_000  # documents × labels, which take about 100 MB
+FEWEST_TO_STANDARDISE = 50  # passages; the mean of fewer is mostly their own topics
 PASSAGES_OF_A_DOCUMENT = 1000  # so that a few books don't fill the sample
 
 
 @component("direction-pool")
 class DirectionPool(Pool):
-    """The direction of the mean instance, on a map whose scaling centres them."""
+    """The direction of the mean instance."""
 
     kind = "direction"
     uses_affinities = False
@@ -53,7 +54,9 @@ class CorpusSample(NamedTuple):
 
 
 def meaning_pools(workspace: Workspace, n_landmarks: int) -> list[Pool]:
-    return workspace.remembered(pools_of, (MEANING,), n_landmarks)
+    is_tiny = len(workspace.bags.instance_column) < FEWEST_TO_STANDARDISE
+    recipe = MEANING._replace(scaling="unit") if is_tiny else MEANING
+    return workspace.remembered(pools_of, (recipe,), n_landmarks)
 
 
 def corpus_sample(workspace: Workspace) -> CorpusSample:

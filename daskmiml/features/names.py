@@ -26,7 +26,12 @@ TOPIC_SHARE = 1 / 75  # of the sample's documents. More would reach beyond a rar
 FEWEST_TOPIC_DOCUMENTS = 2
 TOPIC_MEANING = 0.3  # the weight of a topic's direction beside its terms, whose cosines are smaller
 CORPUS_AS_NAMES = 2  # names are measured from their own mean, to which the corpus's adds as much as so many names
-LEAST_SPREAD = 1e-4  # a match that varies less is the same for all documents
+CORPUS_AS_DOCUMENTS = 10  # a label's mean match is drawn toward that of all labels, as if by so many documents
+FEWEST_FOR_TOPICS = 30  # documents; among fewer, the best for a name are seldom on its topic
+# Of each match: about a third of what is usual. A corpus that never comes near a name mustn't make it all-important.
+LEAST_SPREADS = np.array([0.03, 0.03, 0.003, 0.004], np.float32)[:, None]
+LOWEST_MATCH = -3  # in spreads; to be unlike the whole corpus says nothing against a label
+HIGHEST_MATCH = 15
 
 
 @component("name-pool")
@@ -59,7 +64,7 @@ class MatchScales(NamedTuple):
         with_name, with_topic = np.hsplit(of_directions, 2)
         with_name_terms, with_topic_terms = np.hsplit(of_terms, 2)
         stacked = np.stack([with_name, of_passages, with_name_terms, with_topic + with_topic_terms], axis=1)
-        return (stacked - self.centres) / self.spreads
+        return np.clip((stacked - self.centres) / self.spreads, LOWEST_MATCH, HIGHEST_MATCH)
 
 
 @component("name-matcher")
@@ -113,10 +118,12 @@ def name_matcher(workspace: Workspace, names: tuple[str, ...], n_landmarks: int)
     direct = np.stack([directions @ best_passage.names.T, of_passages, (rows @ name_terms).toarray()], axis=1)
     # These keep their differences between labels, since a name that fits no document has only small matches.
     spreads = np.broadcast_to(direct.std(axis=0).mean(axis=1, keepdims=True), direct.shape[1:])
-    topics = _topic_documents((direct / np.maximum(spreads, LEAST_SPREAD)).sum(axis=1))
+    topics = _topic_documents((direct / np.maximum(spreads, LEAST_SPREADS[:-1])).sum(axis=1))
     topic_terms = heaviest_terms(topics @ rows).T.tocsr()
     topic_directions = TOPIC_MEANING * (topics @ directions).T
     of_topics = (rows @ topic_terms).toarray() + directions @ topic_directions
+    means = np.vstack([direct.mean(axis=0), of_topics.mean(axis=0)])
+    own_share = len(direct) / (len(direct) + CORPUS_AS_DOCUMENTS)
     return NameMatcher(
         direction=direction,
         best_passage=best_passage,
@@ -125,8 +132,8 @@ def name_matcher(workspace: Workspace, names: tuple[str, ...], n_landmarks: int)
         topic_terms=topic_terms,
         topic_directions=topic_directions,
         scales=MatchScales(
-            centres=np.vstack([direct.mean(axis=0), of_topics.mean(axis=0)]),
-            spreads=np.maximum(np.vstack([spreads, of_topics.std(axis=0)]), LEAST_SPREAD),
+            centres=own_share * means + (1 - own_share) * means.mean(axis=1, keepdims=True),
+            spreads=np.maximum(np.vstack([spreads, of_topics.std(axis=0)]), LEAST_SPREADS),
         ),
     )
 
@@ -143,7 +150,9 @@ def _name_vectors(workspace: Workspace, texts: list[str], direction: Pool) -> np
 
 def _topic_documents(matches: np.ndarray) -> sp.csr_array:
     """(n_labels, n_documents): the weights of each topic's mean. A name that matches nothing has no topic."""
-    count = min(max(round(TOPIC_SHARE * len(matches)), FEWEST_TOPIC_DOCUMENTS), len(matches))
+    if len(matches) < FEWEST_FOR_TOPICS:
+        return sp.csr_array(matches.T.shape, dtype=np.float32)
+    count = max(round(TOPIC_SHARE * len(matches)), FEWEST_TOPIC_DOCUMENTS)
     lowest = np.partition(matches, -count, axis=0)[-count]
     is_in_topic = (matches >= lowest) & (matches > np.median(matches, axis=0))
     return sp.csr_array(is_in_topic.T / np.float32(count))

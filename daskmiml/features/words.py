@@ -78,6 +78,12 @@ def heaviest_terms(by_label: sp.csr_array) -> sp.csr_array:
     return by_label
 
 
+def gains_by_word(term_gains: np.ndarray, term_weights: TermWeights, word_counts: sp.csr_array) -> np.ndarray:
+    """Each term's gain, shared out among the words that have it."""
+    has_term = only_terms(word_counts, term_weights.terms)
+    return has_term @ (term_gains / np.maximum(has_term.sum(axis=0), 1))
+
+
 def term_blocks(bags: Bags, bag_bytes: int = 0) -> Merged:
     """Tasks that count each bag's terms. `bag_bytes` is what the caller's own task will need for each bag."""
     passages = bags.carried_columns[TEXT_COLUMN]

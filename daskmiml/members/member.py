@@ -52,3 +52,9 @@ class Member(ABC):
 
 def scores_of(member: Member, bags: Bags, fitted_rows: np.ndarray | None = None) -> Array:
     return member.score(BagFeatures(bags, member.pools(), member.bytes_per_bag(), fitted_rows))
+
+
+def largest(amounts: dict[str, float], top: int) -> list[tuple[str, float]]:
+    """Of those above zero."""
+    descending = sorted(amounts, key=lambda name: -amounts[name])
+    return [(name, amounts[name]) for name in descending[:top] if amounts[name] > 0]

@@ -16,10 +16,12 @@ from daskmiml.data.workspace import Workspace
 from daskmiml.features.bag_features import BagFeatures
 from daskmiml.features.names import N_MATCHES, MatchScales, NameMatcher, name_matcher, says_something
 from daskmiml.features.pools import Pool
-from daskmiml.features.words import mapped_terms
+from daskmiml.features.words import gains_by_word, mapped_terms, terms_now
 from daskmiml.kernels.logistic import fit_small_logistic
 from daskmiml.members.member import Member, scores_of
 from daskmiml.runtime.arrays import Array, Mapped
+from daskmiml.text.passages import TEXT_COLUMN
+from daskmiml.text.terms import count_terms, distinct_words
 
 # The Gaussian prior of the weights, whose means stand alone where no bag is labelled. In order they are of the
 # matches, the logit of the label's frequency, and the intercept.
@@ -44,7 +46,7 @@ class NamePrior(NamedTuple):
         frequency_logits = logit(expected_frequencies(counts - positive, n_known - known, known.shape[1]))
         bags, labels = (places[:MOST_CELLS] for places in np.nonzero(known))
         x = np.column_stack([matches[bags, :, labels], frequency_logits[bags, labels], np.ones(len(bags))])
-        *weights, slope, intercept = fit_small_logistic(x, positive[bags, labels], USUAL_WEIGHTS, PRECISIONS)
+        *weights, slope, intercept = _fit_weights(x, positive[bags, labels])
         intercepts = slope * logit(expected_frequencies(counts, n_known, known.shape[1])) + intercept
         return cls(np.array(weights), intercepts.astype(np.float32))
 
@@ -83,6 +85,13 @@ class Names(Member):
     def evidence(self, bags: Bags) -> Array:
         return scores_of(self, bags.one_by_one())
 
+    def key_words(self, bag: Bags, label: int) -> dict[str, float]:
+        words = distinct_words(np.asarray(bag.carried_columns[TEXT_COLUMN]).tolist())
+        term_weights = self.matcher.term_weights
+        row = term_weights.rows(terms_now(bag)).toarray()[0]
+        term_gains = row * self.matcher.term_coefficients(self.prior.weights, label)
+        return dict(zip(words, gains_by_word(term_gains, term_weights, count_terms(words)).tolist(), strict=True))
+
 
 def can_use_names(bags: Bags, labels: Labels) -> bool:
     return bags.has_text and any(map(says_something, _described(bags, labels)))
@@ -112,6 +121,18 @@ def label_frequencies(bags: Bags, labels: Labels) -> np.ndarray:
 def expected_frequencies(counts: np.ndarray, n_known: np.ndarray, n_labels: int) -> np.ndarray:
     """Never 0 or 1. Without any bag, they add up to about one label."""
     return ((counts + PSEUDO_COUNT) / (n_known + PSEUDO_COUNT * (n_labels + 1))).astype(np.float32)
+
+
+def _fit_weights(x: np.ndarray, positive: np.ndarray) -> np.ndarray:
+    """A match that would count against its label is left out: that is luck, or a name that misleads."""
+    is_used = np.ones(len(USUAL_WEIGHTS), bool)
+    while True:
+        weights = np.zeros(len(is_used), np.float32)
+        weights[is_used] = fit_small_logistic(x[:, is_used], positive, USUAL_WEIGHTS[is_used], PRECISIONS[is_used])
+        is_against = weights[:N_MATCHES] < 0
+        if not is_against.any():
+            return weights
+        is_used[:N_MATCHES] &= ~is_against
 
 
 def _described(bags: Bags, labels: Labels) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ from daskmiml.features.documents import corpus_sample, meaning_pools, terms_of
 from daskmiml.features.kept import kept_features
 from daskmiml.features.names import NameMatcher
 from daskmiml.features.pools import Pool
-from daskmiml.features.words import PASSAGE_BYTES, TermWeights, mapped_terms, only_terms, terms_now
+from daskmiml.features.words import PASSAGE_BYTES, gains_by_word, mapped_terms, terms_now
 from daskmiml.members.associations import Associations
 from daskmiml.members.member import Member, scores_of
 from daskmiml.members.names import Names, can_use_names, matcher_for
@@ -27,8 +27,7 @@ from daskmiml.runtime.arrays import Array, Mapped
 from daskmiml.runtime.resources import memory_per_thread
 from daskmiml.runtime.tasks import compute, constant, keep, task
 from daskmiml.scoring.folds import HELD_OUT_FOLDS, split_labelled
-from daskmiml.text.passages import TEXT_COLUMN
-from daskmiml.text.terms import count_terms, words_of
+from daskmiml.text.terms import count_terms
 
 CELL_BYTES = 120  # for each document and label: its matches, and the arrays of the solver
 NAMES_PRICE = 0.1  # high, since the member for words has the names in it, and alone they blur its ranking
@@ -69,22 +68,16 @@ class Words(Member):
 
     def key_words(self, bag: Bags, label: int) -> dict[str, float]:
         """What each term adds to the logit is shared out among the words that have it."""
-        spellings: dict[str, str] = {}
-        for passage in np.asarray(bag.carried_columns[TEXT_COLUMN]).tolist():
-            for word in words_of(passage):
-                spellings.setdefault(word.casefold(), word)
-        words = list(spellings.values())
-        word_counts = count_terms(words)
+        of_names = self.names.key_words(bag, label)
+        word_counts = count_terms(list(of_names))
         counts = terms_now(bag)
-        matcher = self.names.matcher
-        row = self.readout.term_weights.rows(counts)
-        of_readout = row.toarray()[0] * self.readout.for_terms[:, label]
-        corpus_row = matcher.term_weights.rows(counts)
-        of_names = corpus_row.toarray()[0] * matcher.term_coefficients(self.names.prior.weights, label)
-        of_corpus = of_names + self.associations.term_gains(corpus_row, label)
-        gains = _by_word(of_readout, self.readout.term_weights, word_counts)
-        gains += _by_word(of_corpus, matcher.term_weights, word_counts)
-        return dict(zip(words, gains.tolist(), strict=True))
+        own_terms = self.readout.term_weights
+        corpus_terms = self.names.matcher.term_weights
+        of_readout = own_terms.rows(counts).toarray()[0] * self.readout.for_terms[:, label]
+        of_associations = self.associations.term_gains(corpus_terms.rows(counts), label)
+        gains = gains_by_word(of_readout, own_terms, word_counts)
+        gains += gains_by_word(of_associations, corpus_terms, word_counts)
+        return {word: of_names[word] + gain for word, gain in zip(of_names, gains.tolist(), strict=True)}
 
     def _of_terms(self, counts: sp.csr_array) -> np.ndarray:
         """Side by side, its own logits and the matches with the names."""
@@ -168,11 +161,6 @@ def _held_out(training: Training, places: np.ndarray, documents: Delayed) -> Hel
         by_names=np.concatenate([part.by_names for part in parts])[order],
         by_words=np.concatenate([part.by_words for part in parts])[order],
     )
-
-
-def _by_word(term_gains: np.ndarray, term_weights: TermWeights, word_counts: sp.csr_array) -> np.ndarray:
-    has_term = only_terms(word_counts, term_weights.terms)
-    return has_term @ (term_gains / np.maximum(has_term.sum(axis=0), 1))
 
 
 def _columns(block: np.ndarray, columns: slice) -> np.ndarray:

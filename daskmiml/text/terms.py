@@ -40,13 +40,14 @@ def count_terms(texts: Sequence[str], offsets: np.ndarray | None = None) -> sp.c
     return counts.copy()  # which lets go of the room that the repeats took
 
 
-def words_of(text: str) -> list[str]:
-    """In order. Where no spaces part them, each pair of characters stands for a word."""
-    words = []
-    for word in WORD.findall(text):
-        is_a_phrase = len(word) > RUN_LENGTH and DENSE_SCRIPT.search(word)
-        words += [word[start : start + 2] for start in range(len(word) - 1)] if is_a_phrase else [word]
-    return words
+def distinct_words(texts: Sequence[str]) -> list[str]:
+    """Each as it is first spelled. Where no spaces part them, each pair of characters stands for a word."""
+    spellings: dict[str, str] = {}
+    for letters in WORD.findall(" ".join(texts)):
+        is_a_phrase = len(letters) > RUN_LENGTH and DENSE_SCRIPT.search(letters)
+        for word in map("".join, pairwise(letters)) if is_a_phrase else [letters]:
+            spellings.setdefault(word.casefold(), word)
+    return list(spellings.values())
 
 
 class _Hashed(NamedTuple):

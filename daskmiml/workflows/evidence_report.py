@@ -11,6 +11,7 @@ import numpy as np
 from daskmiml.data.bags import Bags
 from daskmiml.errors import counted
 from daskmiml.estimators.fitted import Fitted
+from daskmiml.members.member import largest
 from daskmiml.runtime.arrays import Array
 from daskmiml.scoring.entries import Entries
 from daskmiml.storage.files import Output
@@ -25,6 +26,7 @@ MOST_LABELS = 12  # that get cards
 MOST_BAGS_OF_A_LABEL = 12
 MOST_TABLE_ROWS = 200
 KEY_INSTANCES = 3  # of each bag
+KEY_WORDS = 5
 MOST_CARRIED_COLUMNS = 8
 MOST_CHARACTERS = 600  # of a cell: about a paragraph
 
@@ -109,9 +111,12 @@ def _cards(fitted: Fitted, bags: Bags, entries: Entries, label_name: str) -> lis
             [f"{score:.3f}" for score in own_scores[keys]],
             *(_texts(bag.carried_columns[name], keys) for name in carried_names),
         ]
+        words = largest(fitted.member.key_words(bag, int(entries.label[place])), KEY_WORDS)
+        said = f" Words that counted: {', '.join(word for word, _ in words)}." if words else ""
+        size = counted(len(own_scores), "instance")
         card = Card(
             title=bag.ids[0],
-            text=f"Probability {entries.probability[place]:.3f}, {verdict}. {counted(len(own_scores), 'instance')}.",
+            text=f"Probability {entries.probability[place]:.3f}, {verdict}. {size}.{said}",
             pictures=_pictures(bag, Scored(scores=own_scores, keys=keys, highest=highest), label_name),
             header=["instance", "score", *carried_names],
             rows=[list(row) for row in zip(*columns, strict=True)],

@@ -11,7 +11,7 @@ from dask.delayed import Delayed
 
 from daskmiml.data.bags import Bags
 from daskmiml.errors import InputError, check_count, counted, some
-from daskmiml.estimators.ranker import Ranker, fitted, with_its_features
+from daskmiml.estimators.ranker import Ranker, cautions, fitted, with_its_features
 from daskmiml.formats.output import ranking_output, ranking_table, write_tables
 from daskmiml.runtime.arrays import block, natural_blocks, total_bytes
 from daskmiml.runtime.blocks import between
@@ -151,11 +151,11 @@ def write_listing(
 
 
 def _notes(model: Ranker, bags: Bags, n_unfamiliar: int) -> list[str]:
-    notes = []
+    notes = cautions(model)
     if n_unfamiliar:
         notes.append(f"Unlike all the labelled bags, and marked as unfamiliar: {counted(n_unfamiliar, 'listed bag')}.")
     ranges = fitted(model).ranges
-    if ranges is not None:
+    if ranges is not None and bags.encoder is None:  # an encoder's features mean nothing to a reader
         moved = np.flatnonzero(ranges.moved_shares(bags.instance_column[-NOTED_INSTANCES:]) > NOTED_SHARE)
         names = [bags.feature_names[column] if bags.feature_names else column for column in moved]
         if names:
