@@ -108,9 +108,7 @@ def test_a_document_may_be_several_rows_or_a_list_of_passages():
     rows = read(pd.DataFrame({"id": ["a", "b", "a"], "text": ["One.", "Two.", "Three."]}))
     assert rows.carried["text"].tolist() == ["One.", "Three.", "Two."]
     assert rows.carried["span"].tolist() == ["0:4", "6:12", "0:4"]
-    np.testing.assert_array_equal(
-        read(pd.DataFrame({"text": [["One.", "Three."], ["Two."]]})).instances, rows.instances
-    )
+    np.testing.assert_array_equal(read(pd.DataFrame({"text": [["One.", "Three."], "Two."]})).instances, rows.instances)
 
 
 def test_a_folder_of_documents_with_its_labels():
@@ -123,6 +121,8 @@ def test_a_folder_of_documents_with_its_labels():
         assert tags(bags) == {"a": "money", "b": None}
         assert bags.carried["text"].tolist() == PROSE
         assert "logo.png" in bags.notes[0]
+    write("docs/more/a.txt", "Another.")
+    assert tags(read("docs", labels=write("other.csv", "file,labels\nmore/a.txt,x\n")))["more/a"] == "x"
     write("docs/more/a.txt", " ")
     with pytest.raises(dm.InputError, match="'more/a' has no text"):
         read("docs")
@@ -142,6 +142,8 @@ def test_empty_text_is_named_or_skipped():
     write("labels.csv", "id,labels\nb,sport\nd,money\n")
     with pytest.raises(dm.InputError, match=r"row 2 \(bag 'b'\) has no text.*--skip-empty"):
         read("a.csv")
+    with pytest.raises(dm.InputError, match="row 2 has no text"):
+        read(write("b.csv", 'text\nOne.\n""\nThree.\n'))
     for missing in (None, "NA"):
         with pytest.raises(dm.InputError, match="row 2 has no text"):
             read(pd.DataFrame({"text": [PROSE[0], missing, PROSE[1]]}))
@@ -229,6 +231,33 @@ def test_label_names_from_a_file(name, content):
     assert bags.label_names == ["sport", "money", "weather"]
     assert bags.label_descriptions == {"money": "banks, shares"}
     assert tags(bags) == {"0": None, "1": "sport"}
+
+
+def test_label_names_in_other_forms():
+    table = pd.DataFrame({"text": PROSE, "labels": [None, "sport"]})
+    expected = {"sport": "games", "tags": "price tags"}
+    records = [{"name": name, "description": text} for name, text in expected.items()]
+    headless = write("names.csv", "sport,games\ntags,price tags\n")
+    for names in (headless, records, pd.DataFrame(records), pd.Series(expected)):
+        assert read(table, label_names=names).label_descriptions == expected
+    assert read(table, label_names=write("names.txt", "sport:\nuse::editing\n")).label_names == [
+        "sport",
+        "use::editing",
+    ]
+    with pytest.raises(dm.InputError, match="isn't JSON"):
+        read(table, label_names=write("names.json", "{bad"))
+    numbered = read(pd.DataFrame({"text": PROSE[0], "label": range(12)}), label_names=list("abcdefghijkl"))
+    assert list(tags(numbered).values()) == list("abcdefghijkl")
+
+
+def test_the_text_columns_are_remembered(run):
+    table = documents(12)[0].rename(columns={"text": "body"}).assign(title="A title")
+    whole = read(table, text_column=["title", "body"])
+    dm.ingest(table[:8], "store", encoder="words", text_column=["title", "body"])
+    assert_same_bags(dm.ingest(table[8:], "store", append=True), whole)
+    run("fit", "store", "--out", "model")
+    model = dm.load("model")
+    np.testing.assert_array_equal(model.decision_function(table), model.decision_function(whole))
 
 
 def test_rank_with_names_and_no_label(run):

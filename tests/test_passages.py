@@ -15,7 +15,7 @@ import daskmiml as dm
 from daskmiml.text import passages, sentence_model
 from daskmiml.text.passages import LONGEST_DOCUMENT, LONGEST_PASSAGE, split
 from daskmiml.text.sentence_model import DEFAULT_MODEL, Repository
-from daskmiml.text.terms import count_terms
+from daskmiml.text.terms import count_terms, distinct_words
 
 SENTENCES = {
     "English": "The committee met on Tuesday, e.g. to approve 3.5 million for the new bridge over the river. ",
@@ -73,6 +73,11 @@ def test_terms_are_words_runs_and_pairs():
     assert (counts @ counts.T).toarray().tolist() == expected
     assert (count_terms(["The CAT, sat; on ｔｈｅ mat!"]) != counts[:1]).nnz == 0  # noqa: RUF001
     assert (count_terms(texts, np.array([0, 3, 4]))[:1] != counts[:1] + counts[2:3]).nnz == 0
+
+
+def test_emoji_are_terms_and_thai_is_quoted_in_short_runs():
+    assert (count_terms(["so 😀"]) != count_terms(["so 😡"])).nnz > 0
+    assert distinct_words(["Rain, rain: ฝนตกหนัก"])[:3] == ["Rain", "ฝนตก", "นตกห"]
 
 
 def test_words_are_found_in_a_script_without_spaces():
@@ -190,6 +195,8 @@ def test_a_callable_may_take_objects_of_any_kind():
     bags = dm.Bags.from_texts(albums, labels, encoder=lambda images: np.array(images).mean(axis=1))
     assert (bags.sizes[:3].tolist(), bags.n_features, bags.carried) == ([1, 2, 3], 4, {})
     assert dm.AutoMIML().fit(bags).decision_function(albums[:2]).argmax(axis=1).tolist() == [1, 0]
+    with pytest.raises(dm.InputError, match="another by that name"):
+        dm.AutoMIML().fit(bags).predict(dm.Bags.from_texts(albums, encoder=lambda images: np.array(images).max(axis=1)))
 
 
 @pytest.mark.parametrize(

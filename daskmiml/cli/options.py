@@ -100,15 +100,12 @@ def read_without_embedding(path: str, reading: dict[str, Any], *, aloud: bool, m
     if model is None:
         bags = read_source(path, Request(ReadOptions.checked(reading)))
     else:
+        from daskmiml.estimators.model import for_the_model  # which imports scikit-learn
+
         if reading["label_names"]:
             raise click.UsageError("a model's labels are settled; give --label-names to `fit` or `rank`")
-        request = Request(
-            ReadOptions.checked({**reading, "empty": reading["empty"] or "unlabelled"}),
-            known_features=model.feature_names_ or (),
-            known_encoder=model.encoder_,
-            optional=LABEL_CELLS,
-        )
-        bags = read_source(path, request)
+        options = ReadOptions.checked({**reading, "empty": reading["empty"] or "unlabelled"})
+        bags = read_source(path, for_the_model(Request(options, optional=LABEL_CELLS), model))
         check_same_encoder(model.encoder_, bags.encoder, "the model")
     for note in bags.notes if aloud else ():
         say(note)

@@ -1,9 +1,10 @@
 """The base of every estimator."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -25,6 +26,9 @@ from daskmiml.storage.trees import put_tree
 from daskmiml.text.choosing import check_same_encoder
 from daskmiml.text.encoder import Encoder
 
+if TYPE_CHECKING:
+    from daskmiml.formats.options import Request
+
 KIND = "model"
 
 
@@ -41,6 +45,7 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
     n_features_in_: int
     feature_names_: list[str] | None
     encoder_: Encoder | None = None
+    _text_columns: Sequence[str] = ()  # that its documents came from
 
     @abstractmethod
     def decision_function(self, X: Any) -> np.ndarray: ...
@@ -90,7 +95,8 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
         parameters = self.get_params()
         if not isinstance(parameters["random_state"], Integral):
             parameters["random_state"] = None
-        fitted = {name: value for name, value in vars(self).items() if name.endswith("_") or name in self._stored}
+        stored = (*self._stored, "_text_columns")
+        fitted = {name: value for name, value in vars(self).items() if name.endswith("_") or name in stored}
         return {"parameters": parameters, "fitted": fitted}
 
     @classmethod
@@ -115,6 +121,13 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
         tags.input_tags.three_d_array = True
         tags.input_tags.sparse = True
         return tags
+
+    def _remember_the_input(self, bags: Bags) -> None:
+        """What later input must be like. With this the model counts as fitted, so it comes last."""
+        self.feature_names_ = bags.feature_names
+        self.encoder_ = bags.encoder
+        self._text_columns = bags.schema.get("text", [])
+        self.n_features_in_ = bags.n_features
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -141,7 +154,7 @@ def input_bags(X: Any, y: Any = None, fitted: Model | None = None) -> Bags:
         return X
     encoder = None if fitted is None else fitted.encoder_
     if hasattr(X, "columns"):
-        return _of_frame(X, y, None if fitted is None else fitted.feature_names_, encoder)
+        return _of_frame(X, y, fitted)
     if encoder is not None and (isinstance(X, str) or encoder.takes_objects):
         return Bags.from_texts(X, encoder=encoder)
     if not holds_texts(X):
@@ -157,20 +170,26 @@ def labelled_bags(X: Any, y: Any, empty: Empty, fitted: Model | None = None) -> 
     return bags if y is None and empty is None else bags.with_labels(bags.labels if y is None else y, empty=empty)
 
 
-def _of_frame(X: Any, y: Any, known_features: list[str] | None, encoder: Encoder | None) -> Bags:
+def _of_frame(X: Any, y: Any, fitted: Model | None) -> Bags:
     """A data frame is read as a table, so that its ids never become features. No label is guessed."""
     from daskmiml.formats.options import ReadOptions, Request
     from daskmiml.formats.reading import read_aloud
 
     request = Request(
         ReadOptions(label_columns=[], ignore_columns=_shared_columns(X, y)),
-        known_features=known_features or (),
-        known_encoder=encoder,
         # Once a model is fitted, a name such as "time" no longer decides what is a feature.
-        labels_apart=y is not None and known_features is None,
+        labels_apart=y is not None and (fitted is None or fitted.feature_names_ is None),
         bags_are="rows",
     )
-    return read_aloud(X, request)
+    return read_aloud(X, for_the_model(request, fitted))
+
+
+def for_the_model(request: "Request", model: Model | None) -> "Request":
+    """So that a reader takes the columns, and the encoder, that a fitted model had."""
+    if model is None:
+        return request
+    features = model.feature_names_ or ()
+    return replace(request, known_features=features, known_encoder=model.encoder_, known_text=model._text_columns)
 
 
 def are_bare_rows(X: Any, bags: Bags) -> bool:

@@ -184,9 +184,7 @@ class MuPND(Model):
         if bags.labelled.sum() < 2:
             raise InputError("MuPND needs at least two labelled rows, got one")
         self._learner = Learner.start(bags, settings)
-        self.feature_names_ = bags.feature_names
-        self.encoder_ = bags.encoder
-        self.n_features_in_ = bags.n_features
+        self._remember_the_input(bags)
         return self
 
     @in_turn

@@ -333,9 +333,7 @@ def fit_in(model: Ranker, workspace: Workspace, labels: Labels, coding: Coding |
     model._bags = workspace.bags
     model._scores = None
     model.label_names_ = labels.names
-    model.feature_names_ = workspace.bags.feature_names
-    model.encoder_ = workspace.bags.encoder
-    model.n_features_in_ = workspace.bags.n_features
+    model._remember_the_input(workspace.bags)
     return fitted(model)
 
 

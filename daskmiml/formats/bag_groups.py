@@ -81,3 +81,10 @@ def first_known(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarr
     if first is None or second is None:
         return second if first is None else first
     return np.where(first == "", second, first)
+
+
+def count_differing(first: np.ndarray | None, second: np.ndarray | None) -> int:
+    """The bags that have one group in `first` and another in `second`."""
+    if first is None or second is None:
+        return 0
+    return int(np.count_nonzero((first != second) & (first != "") & (second != "")))

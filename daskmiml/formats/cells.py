@@ -20,6 +20,7 @@ _NO_NUMBER = NOT_AVAILABLE | {"none"}
 MISSING = ["", " ", "NaN", *sorted({form for word in _NO_NUMBER for form in (word, word.upper(), word.title())})]
 NO_TEXT = {"NA", "#N/A", "<NA>", "NaN", "nan", "NULL"}  # as programs write it; "None" or "?" may be an answer
 SAMPLED_CELLS = 60
+MIXED = {b"daskmiml": b"mixed"}  # marks a column that is text only because its cells were of several kinds
 
 _DIGITS = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 NUMBER = re.compile(rf"{_DIGITS}|[+-]?(?i:inf|infinity|nan)")
@@ -154,11 +155,24 @@ def group_names(cells: Coded, *, verbatim: bool) -> Coded:
     return Coded(cells.codes, names)
 
 
-def documents(column: pa.ChunkedArray) -> np.ndarray:
+def documents(table: pa.Table, name: str) -> np.ndarray:
     """Objects: a string, a list of strings or None for each row."""
+    column = table[name]
     cells = column.to_pylist() if holds_strings(column.type) else texts(column).tolist()
+    if table.schema.field(name).metadata == MIXED:
+        cells = list(map(_list_of_passages, cells))
     said = (None if isinstance(cell, str) and cell in NO_TEXT else cell for cell in cells)
     return np.fromiter(said, object, len(cells))
+
+
+def _list_of_passages(cell: str | None) -> Any:
+    """Among strings, a list has become its JSON."""
+    if cell is None or not cell.startswith(('["', "[]")):
+        return cell
+    try:
+        return [passage if passage is None else str(passage) for passage in json.loads(cell)]
+    except ValueError:
+        return cell
 
 
 def instance_ids(column: pa.ChunkedArray, *, verbatim: bool) -> np.ndarray:

@@ -12,7 +12,7 @@ import pyarrow.csv
 
 from daskmiml.errors import InputError, counted, some
 from daskmiml.formats import cells, names
-from daskmiml.formats.dialect import DELIMITERS, PADDED_QUOTES, Dialect, find_dialect, parse_options
+from daskmiml.formats.dialect import DELIMITERS, NO_DELIMITER, PADDED_QUOTES, Dialect, find_dialect, parse_options
 from daskmiml.formats.files import File
 from daskmiml.formats.options import BATCH_BYTES, LONGEST_LINE, ReadOptions, option
 from daskmiml.formats.quotes import check_no_swallowed_rows, check_quotes
@@ -74,7 +74,8 @@ class _Reader:
                     column = pc.replace_substring_regex(column, f"^{PADDED_QUOTES}$", r"\1")
                 column = pc.replace_substring_regex(column, r"^'('*(\s*[=+@-]|[\t\r]))", r"\1")
                 part = part.set_column(place, part.column_names[place], column)
-        if not all(pc.any(_is_blank(column)).as_py() for column in part.itercolumns()):
+        has_documents = self.dialect.delimiter == NO_DELIMITER  # a blank one must be named, and not dropped
+        if has_documents or not all(pc.any(_is_blank(column)).as_py() for column in part.itercolumns()):
             return part
         return part.filter(pc.invert(reduce(pc.and_, map(_is_blank, part.itercolumns()))))
 

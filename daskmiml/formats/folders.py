@@ -34,7 +34,6 @@ UNREAD_BAGS = (".pt", ".pth", ".pkl", ".pickle", ".joblib", ".safetensors")
 # Which of the files beside these count is known only to the tool that wrote them.
 BOOKKEEPING = {"_delta_log": "a Delta table", "_temporary": "the output of a Spark job that hasn't finished"}
 REMARKS = re.compile(r"(?i)readme|licen[cs]e|changelog|notes?$|citation")
-FEWEST_DOCUMENTS_BESIDE_A_TABLE = 3
 
 
 class Contents(NamedTuple):
@@ -92,14 +91,14 @@ def _with_bag_files(files: list[File], has_labels: bool) -> Contents | None:
 
 
 def _with_documents(files: list[File], has_labels: bool) -> Contents | None:
-    """Beside tables, a few such files are only remarks on those."""
+    """Beside as many tables, such files are only remarks on those."""
     texts = _having(files, *documents.ENDINGS)
     if not texts or (len(files) == 1 and files[0].archive is not None and files[0].ending == ".txt"):
         return None
     sheets = [file for file in _having(files, *tables.OPTIONS) if file.ending != ".txt"]
     others = [file for file in (*sheets, *_having(files, ".arff", ".mat")) if "label" not in file.stem.lower()]
     n_texts = sum(not REMARKS.match(file.stem) for file in texts)
-    if others and n_texts < max(len(others) + 1, FEWEST_DOCUMENTS_BESIDE_A_TABLE):
+    if others and n_texts <= len(others):
         return None
     return Contents(texts, are_documents=True, label_file=None if has_labels else _label_file(files))
 

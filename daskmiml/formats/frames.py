@@ -11,6 +11,7 @@ import pyarrow as pa
 from daskmiml.data.label_cells import is_missing
 from daskmiml.errors import InputError
 from daskmiml.formats import parquet
+from daskmiml.formats.cells import MIXED
 from daskmiml.formats.files import File, in_batches
 from daskmiml.formats.options import ReadOptions
 from daskmiml.formats.schema import Declared
@@ -19,7 +20,6 @@ from daskmiml.runtime.tasks import compute_in_order
 
 DEEPEST = 20  # levels of JSON nesting
 UNNAMED_INDEX = "__index_level_0__"  # as pandas calls it in Parquet
-MIXED = {b"daskmiml": b"mixed"}  # marks a column that is text only because its cells were of several kinds
 
 
 def is_frame(source: Any) -> bool:

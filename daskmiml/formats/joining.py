@@ -18,7 +18,7 @@ from daskmiml.formats.schema import Column
 
 # Bags are often named by their files, and a sheet by the file that those were made from.
 FILE_ENDINGS = "npy|npz|h5|hdf5|pt|svs|ome|tiff?|ndpi|mrxs|scn|czi|dcm|nii|gz|png|jpe?g|wav|mp3|flac|ogg|mp4|txt|md|pdf"
-FILE_NAME = re.compile(rf"(?:.*[/\\])?(.+?)(?:\.(?:{FILE_ENDINGS}))+", re.IGNORECASE)
+FILE_NAME = re.compile(rf"(.*[/\\])?(.+?)(?:\.(?:{FILE_ENDINGS}))+", re.IGNORECASE)
 
 
 class BagFinder:
@@ -34,7 +34,12 @@ class BagFinder:
         name = tidy(cell)
         file_name = FILE_NAME.fullmatch(name)
         whole_number = re.fullmatch(r"(\d+)\.0", name)  # as pandas writes a column that has a gap
-        spellings = [name, *(found[1] for found in (file_name, whole_number) if found)]
+        spellings = [name]
+        if file_name:
+            folders = (file_name[1] or "").replace("\\", "/")
+            spellings += [folders + file_name[2], file_name[2]]
+        if whole_number:
+            spellings.append(whole_number[1])
         return next((self._tidied[each] for each in spellings if each in self._tidied), -1)
 
     def matches(self, column: pa.ChunkedArray) -> tuple[cells.Coded, np.ndarray]:

@@ -8,16 +8,16 @@ import numpy as np
 import pyarrow as pa
 
 from daskmiml.data.bags import Bags
-from daskmiml.errors import InputError
+from daskmiml.errors import InputError, counted
 from daskmiml.formats import cells, delimited, frames, names, tables
-from daskmiml.formats.bag_groups import BagGroups, first_known
+from daskmiml.formats.bag_groups import BagGroups, count_differing, first_known
 from daskmiml.formats.bag_labels import BagLabels
 from daskmiml.formats.dialect import DELIMITERS, NoHeaderError
 from daskmiml.formats.faults import naming
 from daskmiml.formats.files import File, files_of, holds_files
 from daskmiml.formats.folders import ADVICE, sort_files
 from daskmiml.formats.joining import BagFinder
-from daskmiml.formats.options import LABEL_FILE, ReadOptions, Request
+from daskmiml.formats.options import LABEL_FILE, ReadOptions, Request, option
 from daskmiml.formats.schema import Declared
 from daskmiml.formats.sheet_roles import check_are_true_labels, resolve_sheet
 from daskmiml.formats.table import SAMPLE_ROWS, Table, without_blank_rows
@@ -98,6 +98,9 @@ def relabelled(bags: Bags, sheet: LabelFile, request: Request) -> Bags:
             groups.add(numbers, cells.groups(sheet.rows[schema.group], verbatim=schema.verbatim))
         of_the_sheet = groups.finish(bags.ids, notes)
     # Groups that the bags have already stand, unless the user has named the sheet's.
+    if not groups.was_named and (n_differing := count_differing(bags.groups, of_the_sheet)):
+        advice = f"to take the file's, give {option('group_column')}"
+        notes.append(f"The label file has another group for {counted(n_differing, 'bag')}; {advice}.")
     both = (of_the_sheet, bags.groups) if groups.was_named else (bags.groups, of_the_sheet)
     roles = {role: columns for role, columns in bags.schema.items() if not role.startswith("label")}
     roles |= {f"label file's {role}": columns for role, columns in schema.roles().items()}

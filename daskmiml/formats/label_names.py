@@ -1,9 +1,11 @@
 """A list of the labels' names, with descriptions: from a file, a dictionary or a list."""
 
 import json
+from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
+from numbers import Real
 from typing import Any
 
 import pyarrow as pa
@@ -13,7 +15,7 @@ from daskmiml.data.features import folded
 from daskmiml.data.label_cells import is_missing, tidy
 from daskmiml.data.label_merging import widened
 from daskmiml.errors import InputError, some
-from daskmiml.formats import cells, tables
+from daskmiml.formats import cells, frames, tables
 from daskmiml.formats.faults import naming
 from daskmiml.formats.files import File
 from daskmiml.formats.options import LONGEST_LINE, MOST_LABELS, ReadOptions, check_limit
@@ -39,9 +41,10 @@ def read_label_names(source: Any, encoding: str | None) -> dict[str, str]:
 def with_label_names(bags: Bags, descriptions: dict[str, str]) -> Bags:
     """Labels that the bags lack are added. Columns that have only numbers for names take these, if they are as many."""
     labels = bags.labels
-    is_numbered = labels.names == [str(column) for column in range(len(labels.names))]
+    is_numbered = set(labels.names) == {str(number) for number in range(len(labels.names))}
     if is_numbered and len(descriptions) == len(labels.names) and descriptions.keys().isdisjoint(labels.names):
-        labels = replace(labels, names=list(descriptions))
+        in_order = list(descriptions)
+        labels = replace(labels, names=[in_order[int(number)] for number in labels.names])
     spellings = {folded(name): name for name in labels.names} | {name: name for name in labels.names}
     descriptions = {spellings.get(name, spellings.get(folded(name), name)): text for name, text in descriptions.items()}
     names = list(dict.fromkeys([*labels.names, *descriptions]))
@@ -56,22 +59,33 @@ def with_label_names(bags: Bags, descriptions: dict[str, str]) -> Bags:
 
 
 def _of_values(source: Any) -> Described:
-    if isinstance(source, Mapping):
+    if frames.is_frame(source):
+        return _of_table(pa.concat_tables(frames.open_frame(source).parts(())))
+    is_keyed_by_names = hasattr(source, "iloc") and source.index.dtype.kind not in "iu"  # a pandas series
+    if isinstance(source, Mapping) or is_keyed_by_names:
         return list(source.items())
     if not isinstance(source, Iterable) or isinstance(source, str):
         raise InputError(f"the label names must be a file, a list or a dictionary, got {type(source).__name__}")
-    return [(name, None) for name in source]
+    items = list(source)
+    if items and all(isinstance(item, Mapping) for item in items):
+        return _of_table(pa.table({key: [item.get(key) for item in items] for key in ChainMap(*items)}))
+    return [(name, None) for name in items]
 
 
 def _of_file(file: File, encoding: str | None) -> Described:
     if file.ending == ".json":
         with file.open_text(encoding) as text:
-            return _of_values(json.loads(text.read(LONGEST_LINE)))
+            content = text.read(LONGEST_LINE)
+        try:
+            values = json.loads(content)
+        except ValueError as error:
+            raise InputError(f"isn't JSON: {error}") from error
+        return _of_values(values)
     if file.ending in tables.OPTIONS and file.ending != ".txt":
         table = tables.open_table(file, ReadOptions(header=False, encoding=encoding))
         return _of_table(pa.concat_tables(list(table.parts(())) or [table.sample]))
     with file.open_lines(encoding) as lines:
-        parts = (line.partition("\t" if "\t" in line else ": ") for line in lines)
+        parts = (f"{line.rstrip()} ".partition("\t" if "\t" in line.rstrip() else ": ") for line in lines)
         return [(name, description) for name, _, description in parts]
 
 
@@ -81,7 +95,7 @@ def _of_table(table: pa.Table) -> Described:
     header = list(map(folded, table.column_names))
     if header[:1] == ["0"]:
         rows = [list(map(folded, row)) for row in islice(zip(*columns, strict=True), HEADER_ROWS)]
-        place = next((place for place, row in enumerate(rows) if _is_a_header(row)), None)
+        place = next((place for place, row in enumerate(rows) if _is_a_header(row, place)), None)
         if place is not None:
             header = rows[place]
             columns = [column[place + 1 :] for column in columns]
@@ -95,15 +109,19 @@ def _of_table(table: pa.Table) -> Described:
     return list(zip(columns[name_place], descriptions, strict=True))
 
 
-def _is_a_header(row: list[str]) -> bool:
-    """A word such as "code" or "topic" may be a label's name, unless a description's heading stands beside it."""
-    return not set(row).isdisjoint((*SURE_NAME_COLUMNS, *DESCRIPTION_COLUMNS[:2]))
+def _is_a_header(row: list[str], place: int) -> bool:
+    """A word such as "tags" or "code" may be a label's name, unless a description's heading stands beside it."""
+    if not set(row).isdisjoint(DESCRIPTION_COLUMNS[:-1]):
+        return place == 0 or not set(row).isdisjoint(NAME_COLUMNS)
+    return place == 0 and not set(row).isdisjoint(SURE_NAME_COLUMNS)
 
 
 def _checked(described: Described) -> dict[str, str]:
     check_limit(len(described), MOST_LABELS, "labels")
     descriptions: dict[str, str] = {}
     for given_name, given_text in described:
+        if not (is_missing(given_name) or isinstance(given_name, str | Real)):
+            raise InputError(f"a label's name must be text, got {str(given_name)[:60]}")
         name = "" if is_missing(given_name) else tidy(given_name)
         text = "" if is_missing(given_text) else tidy(given_text)
         if text and not name:

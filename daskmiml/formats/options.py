@@ -86,6 +86,7 @@ class Request:
     other_columns: Sequence[str] = ()  # of the label file while the data is read, and the other way round
     known_features: Sequence[str] = ()  # of the model or store that the data is for
     known_encoder: Encoder | None = None  # likewise
+    known_text: Sequence[str] = ()  # the columns that its documents came from
     known_carried: Collection[str] | None = None  # of the store that the data is for
     optional: Collection[str] = ()  # options that another source of the same command may be the one to use
     labels_apart: bool = False  # the labels come as `y`, so that a name such as "class" doesn't make one

@@ -134,6 +134,7 @@ def _for_the_store(request: Request, store: Bags) -> Request:
         request,
         known_features=store.feature_names or (),
         known_encoder=store.encoder,
+        known_text=store.schema.get("text", ()),
         known_carried=list(store.carried_columns),
     )
 

@@ -112,7 +112,7 @@ def _check_columns(table: pa.Table, schema: Schema) -> None:
 
 def _features(table: pa.Table, schema: Schema) -> cells.Vectors:
     if schema.text:
-        return cells.Vectors(np.column_stack([cells.documents(table[name]) for name in schema.text]), None)
+        return cells.Vectors(np.column_stack([cells.documents(table, name) for name in schema.text]), None)
     if not schema.vectors:
         return cells.Vectors(_numbers(table.select(list(schema.features))), None)
     parts = [

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from daskmiml.data.features import folded
 from daskmiml.errors import InputError, some
 from daskmiml.formats import cells, names
 from daskmiml.formats.families import largest_family
@@ -32,7 +33,9 @@ def find_text(resolver: "Resolver") -> None:
     if text and of_features:
         raise InputError(f"give {option('text_column')} or {option(min(of_features))}, not both")
     if not (text or of_features or resolver.known_features or resolver.declared.complete):
-        text = as_list(_guess(resolver, is_expected=bool(of_text) or request.known_encoder is not None))
+        text = _as_before(resolver) or as_list(
+            _guess(resolver, is_expected=bool(of_text) or request.known_encoder is not None)
+        )
     if not text and of_text and not resolver.declared.encoder:
         advice = f"if it has one, give {option('text_column')}"
         raise InputError(f"has no column of documents, so {option(min(of_text))} doesn't apply; {advice}")
@@ -51,18 +54,27 @@ def find_text(resolver: "Resolver") -> None:
 def claim_the_documents_id(resolver: "Resolver") -> str | None:
     """A row is a document, so a column such as doc_id or filename can only name it."""
 
+    first = next((name for name in resolver.columns if not is_a(names.GROUP_WORD, name)), None)
+
     def names_a_document(name: str) -> bool:
         column = resolver.columns[name]
         if is_a(names.ROW_NUMBER, name) or column.kind in ("vector", "blank") or resolver.is_a_label(name):
             return False
         is_of_several = is_a(names.GROUP_WORD, name) or is_a(names.ANNOTATION, name) or column.repeats()
-        is_a_leading_id = name == next(iter(resolver.columns)) and is_a(names.IDENTIFIER, name)
+        is_a_leading_id = name == first and is_a(names.IDENTIFIER, name)
         return is_a(names.DOCUMENT_ID, name) or (is_a_leading_id and not is_of_several)
 
     found = next(filter(names_a_document, resolver.guessable()), None)
     for name in resolver.take(as_list(found)):
         resolver.schema.notes.append(f"Took {name!r} for the documents' ids.")
     return found
+
+
+def _as_before(resolver: "Resolver") -> list[str]:
+    """The columns that the model's or the store's documents came from. A lone title of those isn't the document."""
+    known = set(map(folded, resolver.request.known_text))
+    present = [name for name in resolver.free if folded(name) in known and name not in resolver.picks.owners]
+    return present if len(present) > 1 or len(present) == len(known) else []
 
 
 def _guess(resolver: "Resolver", *, is_expected: bool) -> str | None:

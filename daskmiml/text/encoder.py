@@ -86,19 +86,22 @@ class OwnEncoder(Encoder):
         probe: str | None,
         probe_vector: list[float],
         function: Callable[[list[Any]], Any] | None = None,
+        first_object: Any = None,
     ) -> None:
         self.name = name
         self.width = width
         self.probe = probe  # None where the objects aren't text
         self.probe_vector = probe_vector
+        # These two aren't saved.
         self.function = function
+        self.first_object = probe if first_object is None else first_object
 
     @classmethod
     def of(cls, function: Callable[[list[Any]], Any], first_passage: Any) -> "OwnEncoder":
         name = getattr(function, "__qualname__", type(function).__qualname__)
         (vector,) = _checked(function([first_passage]), name, 1)
         probe = first_passage if isinstance(first_passage, str) else None
-        return cls(name, len(vector), probe, vector.tolist(), function)
+        return cls(name, len(vector), probe, vector.tolist(), function, first_passage)
 
     @property
     def can_embed_text(self) -> bool:
@@ -124,22 +127,22 @@ class OwnEncoder(Encoder):
         return vectors
 
     def agrees_with(self, other: Encoder) -> bool:
-        if not isinstance(other, OwnEncoder) or other.width != self.width:
+        if not isinstance(other, OwnEncoder) or (other.width, other.takes_objects) != (self.width, self.takes_objects):
             return False
         if self.function is not None and self.function == other.function:
             return True
         if self.probe is not None and self.probe == other.probe:
             return self._is_its_vector(np.array(other.probe_vector))
         for tested, known in ((other, self), (self, other)):
-            if tested.can_embed_text and known.probe is not None:
-                return known._is_its_vector(tested.embed([known.probe])[0])
+            if tested.function is not None and known.first_object is not None:
+                return known._is_its_vector(tested.embed([known.first_object])[0])
         return self.name == other.name
 
     def _is_its_vector(self, vector: np.ndarray) -> bool:
         return bool(np.linalg.norm(vector - self.probe_vector) <= SAME_VECTOR * np.linalg.norm(self.probe_vector))
 
     def _to_fields(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "function"}
+        return {name: value for name, value in vars(self).items() if name not in ("function", "first_object")}
 
     def __repr__(self) -> str:
         return f"<own encoder {self.name}>"

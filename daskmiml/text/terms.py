@@ -1,8 +1,8 @@
 """Count the terms of texts in any script, without a dictionary or a stemmer.
 
 A word's terms are itself and its runs of four characters, which inflected and compound words share. Chinese, Japanese
-and Korean characters say more each, so there the runs are of one and two. Each pair of words is a term too. A
-term is known by its hash.
+and Korean characters, and emoji, say more each, so there the runs are of one and two. Each pair of words is a term too.
+A term is known by its hash.
 """
 
 import functools
@@ -22,8 +22,9 @@ from daskmiml.kernels.terms import hash_terms
 N_HASHES = 2**24  # so that among 100,000 terms, under 1% share theirs
 RUN_LENGTH = 4
 DENSE_RUN_LENGTH = 2
-WORD = regex.compile(r"[\p{Letter}\p{Mark}\p{Number}]+")
-DENSE_SCRIPT = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}ー]+")
+WORD = regex.compile(r"[\p{Letter}\p{Mark}\p{Number}\p{Extended_Pictographic}]+")
+DENSE_SCRIPT = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}ー\p{Extended_Pictographic}]+")
+UNSPACED_SCRIPT = regex.compile(r"\p{Line_Break=Complex_Context}")  # Thai, Lao, Khmer and Burmese
 BATCH_CHARACTERS = 500_000  # hashed at a time, which takes about 30 bytes for each
 
 
@@ -41,13 +42,24 @@ def count_terms(texts: Sequence[str], offsets: np.ndarray | None = None) -> sp.c
 
 
 def distinct_words(texts: Sequence[str]) -> list[str]:
-    """Each as it is first spelled. Where no spaces part them, each pair of characters stands for a word."""
+    """Each as it is first spelled. Where no spaces part them, each run of a few characters stands for a word."""
     spellings: dict[str, str] = {}
     for letters in WORD.findall(" ".join(texts)):
-        is_a_phrase = len(letters) > RUN_LENGTH and DENSE_SCRIPT.search(letters)
-        for word in map("".join, pairwise(letters)) if is_a_phrase else [letters]:
+        for word in _words_in(letters):
             spellings.setdefault(word.casefold(), word)
     return list(spellings.values())
+
+
+def _words_in(letters: str) -> list[str]:
+    if len(letters) <= RUN_LENGTH:
+        return [letters]
+    if DENSE_SCRIPT.search(letters):
+        length = DENSE_RUN_LENGTH
+    elif UNSPACED_SCRIPT.search(letters):
+        length = RUN_LENGTH
+    else:
+        length = len(letters)
+    return [letters[start : start + length] for start in range(len(letters) - length + 1)]
 
 
 class _Hashed(NamedTuple):

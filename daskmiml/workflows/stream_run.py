@@ -19,6 +19,7 @@ import pyarrow.parquet
 
 from daskmiml.data.bags import Bags
 from daskmiml.errors import DaskMIMLError, InputError, StoreError, counted, some
+from daskmiml.estimators.model import for_the_model
 from daskmiml.estimators.mupnd import BatchResult, MuPND
 from daskmiml.formats.documents import embedded
 from daskmiml.formats.faults import NoRowsError
@@ -159,10 +160,7 @@ class Run:
         """A store has its roles settled, so beside one the options may be meant for the input alone."""
         options = ReadOptions.checked(self.reading)
         optional = options.given() if is_store(training) and options.labels is None else BY_FORMAT
-        known_features = (model and model.feature_names_) or ()
-        encoder = None if model is None else model.encoder_
-        request = Request(options, known_features=known_features, known_encoder=encoder, optional=optional)
-        return self._read(training, request)
+        return self._read(training, for_the_model(Request(options, optional=optional), model))
 
     def _read_input(self, place: Place) -> Bags:
         empty = self.reading.get("empty") or (None if self.use_labels else "unlabelled")
@@ -174,9 +172,7 @@ class Run:
             if is_store(place)
             else {*BY_FORMAT, *LABEL_CELLS, "ignore_columns", "group_column", "text_column"}
         )
-        known_features = model.feature_names_ or ()
-        request = Request(options, known_features=known_features, known_encoder=model.encoder_, optional=optional)
-        bags = self._read(place, request)
+        bags = self._read(place, for_the_model(Request(options, optional=optional), model))
         try:
             model.decision_function(bags[:1])
         except InputError as error:
