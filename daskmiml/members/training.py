@@ -57,8 +57,9 @@ class Training:
         self.rng = np.random.default_rng(seed)
         self.labelled_rows = np.flatnonzero(labels.labelled)
         self.labelled = workspace.bags.with_labels(labels)[self.labelled_rows]
-        # For each labelled bag, a number that it shares with the others of its group.
-        self.groups = group_numbers(workspace.bags.groups, len(labels))[self.labelled_rows]
+        # A number that a bag shares with the others of its group: for each row, and each place.
+        self.groups_by_row = group_numbers(workspace.bags.groups, len(labels))
+        self.groups = self.groups_by_row[self.labelled_rows]
 
         n_labelled = len(self.labelled_rows)
         all_folds_rows = np.flatnonzero(workspace.labelled | labels.labelled)  # labelled before any fold was hidden
