@@ -15,22 +15,21 @@ from dask.delayed import Delayed
 from daskmiml.components import component
 from daskmiml.data.bags import Bags
 from daskmiml.data.labels import Labels
-from daskmiml.features.bag_features import BagFeatures, features_now
+from daskmiml.features.bag_features import BagFeatures
 from daskmiml.features.landmarks import LandmarkMap
 from daskmiml.features.pools import Pool
 from daskmiml.kernels.gaussian import JITTER
 from daskmiml.kernels.jit import kernel, plain
 from daskmiml.kernels.ridge import Ridge
 from daskmiml.members.member import Member
+from daskmiml.members.parts import N_PARTS, fit_link, has_large_bags, parts_by_row, pooled_by_part
 from daskmiml.members.training import SAMPLE_INSTANCES, Candidate, Training, Trial
-from daskmiml.runtime.arrays import Array, Mapped, block
-from daskmiml.runtime.blocks import between
+from daskmiml.runtime.arrays import Array, Mapped, block, places_by_value
 from daskmiml.runtime.tasks import compute, constant, task
 
 STRENGTH = 0.5  # of the penalty, on the kernel's own scale; about what the ridge heads choose
 TEMPERATURE = 0.35  # an instance this far below its bag's best keeps a third of the label
 ROUNDS = 5  # the witnesses hardly change after these
-N_PARTS = 4  # for held-out scores; each costs one more factorisation
 TILE_ROWS = 2048  # keeps the float64 copy of the affinities small
 MOST_SHARED = 1.4  # times the sample's instances; taking more out of a shared Gram matrix would save little
 SOFTNESS = 0.02  # of the bend by which evidence stays positive
@@ -89,7 +88,7 @@ class Witness(Member):
 
 
 class WitnessCandidate(Candidate):
-    """On the landmark map of the best member so far."""
+    """On the landmark map of the best member so far. On small bags it finds key instances best."""
 
     turn = 20
 
@@ -101,27 +100,23 @@ class WitnessCandidate(Candidate):
         return affinity_bytes + gram_bytes
 
     def fit(self, training: Training, earlier: Sequence[Trial]) -> list[Trial]:
+        if has_large_bags(training):
+            return []  # thinning them would lose the very instances that it looks for
         pools = (pool for trial in sorted(earlier, key=training.squared_error) for pool in trial.build().pools())
         feature_map = next(pools).map.without_whitening()
         readout = _fit_readout(training, feature_map)
-        pool = BestInstancePool(feature_map, readout.slopes)
-        best = _best_of_held_bags(training, readout, pool)
-
-        # A maximum runs high, so bring it to the scale of the labels.
-        targets = training.labelled.labels.take(training.held_places).targets()
-        gaps = best - best.mean(axis=0)
-        slope = float(np.clip(np.vdot(gaps, targets) / max(np.vdot(gaps, gaps), 1e-12), 0, STEEPEST_SLOPE))
-        shifts = targets.mean(axis=0) - slope * best.mean(axis=0)
-        own_part_of_the_shift = (targets - targets.mean(axis=0)) / max(len(targets) - 1, 1)
-        held_out = slope * best + shifts - own_part_of_the_shift
-        return [Trial("witness", Witness, partial(Witness, pool, readout.intercepts, slope, shifts), held_out)]
+        best = _best_of_held_bags(training, readout, feature_map)
+        link = fit_link(training, best, STEEPEST_SLOPE)  # a maximum runs higher than the labels
+        pool = BestInstancePool(feature_map, readout.weights[:-1].copy())
+        build = partial(Witness, pool, readout.weights[-1].copy(), link.slope, link.shifts)
+        return [Trial("witness", Witness, build, link.held_out)]
 
 
 class Readout(NamedTuple):
-    slopes: np.ndarray
-    intercepts: np.ndarray
+    weights: np.ndarray  # as from `fit_weights`
+    weights_without: np.ndarray  # for each part, those that were fitted without it
     rows: np.ndarray  # of the workspace's bags whose instances were at hand
-    held_out: np.ndarray  # their best scores, each from a readout that never saw the bag
+    held_out: np.ndarray  # their best scores, each from the weights without its part
 
 
 class Affinities(NamedTuple):
@@ -193,7 +188,8 @@ def _fit_readout(training: Training, feature_map: LandmarkMap) -> Readout:
         bags = training.workspace.bags[rows].with_labels(training.labels.take(rows).hiding(is_extra))
 
     map_task = constant(feature_map)
-    runs = [bags[run] for run in between(np.linspace(0, len(bags), min(N_PARTS, len(bags)) + 1))]  # in random order
+    by_part = places_by_value(parts_by_row(training)[rows])
+    runs = [bags[part.places] for part in by_part]
 
     def make_affinities(numbers: list[int]) -> list[Delayed]:
         return [task(Affinities.of, _instances(runs[n]), constant(runs[n].offsets), map_task) for n in numbers]
@@ -202,18 +198,25 @@ def _fit_readout(training: Training, feature_map: LandmarkMap) -> Readout:
     penalty = task(_penalty, map_task)
     if is_shared:
         (penalty,) = training.shared_work("witness penalties", [feature_map.key], lambda _: [penalty])
-        affinities = training.shared_work(("affinities", feature_map.key, rows.tobytes()), numbers, make_affinities)
+        name = ("affinities", feature_map.key, *(rows[part.places].tobytes() for part in by_part))
+        affinities = training.shared_work(name, numbers, make_affinities)
     else:
         affinities = make_affinities(numbers)
     parts = [task(Part.of, own, constant(run.labels)) for own, run in zip(affinities, runs, strict=True)]
 
     n_labels = bags.labels.shape[1]
-    held_out = []
+    fits = [task(fit_weights, parts, penalty, n_labels)]
+    best_scores = []
     for part in parts:
         others = [other for other in parts if other is not part]
-        held_out.append(task(Part.best_scores, part, task(fit_weights, others, penalty, n_labels)))
-    weights, *best = compute([task(fit_weights, parts, penalty, n_labels), *held_out], "Finding key instances")
-    return Readout(np.ascontiguousarray(weights[:-1]), weights[-1].copy(), rows, np.concatenate(best))
+        fits.append(task(fit_weights, others, penalty, n_labels))
+        best_scores.append(task(Part.best_scores, part, fits[-1]))
+    (weights, *part_weights), best = compute([task(list, fits), task(list, best_scores)], "Finding key instances")
+
+    weights_without = np.stack([weights] * N_PARTS)  # a part with no bag at hand changed nothing
+    weights_without[[part.value for part in by_part]] = part_weights
+    rows_by_part = np.concatenate([rows[part.places] for part in by_part])
+    return Readout(weights, weights_without, rows_by_part, np.concatenate(best))
 
 
 def _can_share_affinities(training: Training) -> bool:
@@ -228,16 +231,19 @@ def _instances(bags: Bags) -> Delayed:
     return block(bags.instance_column, slice(0, len(bags.instance_column)))
 
 
-def _best_of_held_bags(training: Training, readout: Readout, pool: Pool) -> np.ndarray:
-    """A bag that wasn't at hand was never seen, and so is scored by the whole readout."""
+def _best_of_held_bags(training: Training, readout: Readout, feature_map: LandmarkMap) -> np.ndarray:
+    """Each from the weights without its part: even a bag that wasn't at hand may have one of its group that was."""
+    held_rows = training.labelled_rows[training.held_places]
     place_in_readout = np.full(len(training.labels), -1)
     place_in_readout[readout.rows] = np.arange(len(readout.rows))
-    places = place_in_readout[training.labelled_rows[training.held_places]]
+    places = place_in_readout[held_rows]
     best = readout.held_out[places]
     is_outside = places < 0
     if is_outside.any():
-        (outside,) = features_now(training.labelled[training.held_places[is_outside]], [pool])
-        best[is_outside] = outside + readout.intercepts
+        parts = parts_by_row(training)[held_rows[is_outside]]
+        pools = [BestInstancePool(feature_map, weights[:-1]) for weights in readout.weights_without]
+        outside = pooled_by_part(training.labelled[training.held_places[is_outside]], parts, pools)
+        best[is_outside] = outside + readout.weights_without[parts, -1]
     return best
 
 
