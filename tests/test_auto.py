@@ -8,11 +8,12 @@ from scipy.spatial.distance import cdist
 from scipy.stats import rankdata
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
+from sklearn.preprocessing import normalize
 
 import daskmiml as dm
 from daskmiml.features.bag_features import features_now
 from daskmiml.features.kept import Recipe, fit_pools
-from daskmiml.features.pools import ExtremesPool, MaxPool, MeanPool
+from daskmiml.features.pools import ExtremesPool, HistogramPool, MaxPool, MeanPool, RelativeMaxPool
 from daskmiml.kernels.algebra import inverse_root
 from daskmiml.kernels.scaling import fit_scaling
 from daskmiml.members import heads, training
@@ -44,6 +45,19 @@ def test_mean_embeddings_give_the_set_kernel_when_every_instance_is_a_landmark()
     )
     np.testing.assert_allclose(maxima, np.maximum.reduceat(affinity, bags.offsets[:-1]), atol=1e-5)
     np.testing.assert_allclose(extremes, [np.r_[x.mean(0), x.max(0), -x.min(0)] for x in as_list(bags)], atol=1e-5)
+
+
+def test_the_pools_of_relative_affinities_follow_their_formulas():
+    bags, _ = topical_bags(20, largest=9)
+    pools = fit_pools(bags.instances, Recipe("none", 3.0, (HistogramPool, RelativeMaxPool)), 1000)
+    with block_rows(7):
+        histograms, maxima = features_now(bags, pools)
+        far_features = features_now(dm.Bags.from_list([np.full((1, 6), 1e9)]), pools)
+    affinity = np.exp(-pools[0].map.landmarks.rate * cdist(bags.instances, bags.instances, "sqeuclidean"))
+    votes = np.add.reduceat(normalize(affinity, "l1"), bags.offsets[:-1])
+    np.testing.assert_allclose(histograms**2, votes / bags.sizes[:, None], atol=1e-5)
+    np.testing.assert_allclose(maxima, np.maximum.reduceat(normalize(affinity), bags.offsets[:-1]), atol=1e-5)
+    np.testing.assert_allclose(far_features, len(affinity) ** -0.5, rtol=1e-4)
 
 
 def test_rank_scaling_follows_the_ranks():
@@ -97,6 +111,12 @@ def test_the_blend_is_optimal_and_drops_what_does_not_earn_its_price(monkeypatch
     )
     np.testing.assert_allclose(blending.blend(truth, scores, [1e-9] * 3, 3), best.x, atol=1e-3)
     assert (blending.blend(truth, scores, [0.1] * 3, 3) > 0).tolist() == [True, True, False]
+
+
+def test_the_boost_multiplies_the_odds_of_rare_labels():
+    scores = np.array([[0.2, 0.2, 0.0], [0.9, 0.5, 0.0]])
+    boosted = blending.boost_rare(scores, np.array([0.8, 0.2, 0.0]), power=0.5)
+    np.testing.assert_allclose(boosted / (1 - boosted), scores / (1 - scores) * [1, 2, 1])
 
 
 @pytest.mark.usefixtures("many_labelled")

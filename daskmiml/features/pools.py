@@ -89,6 +89,34 @@ class MaxPool(Pool):
         return affinities
 
 
+@component("histogram-pool")
+class HistogramPool(Pool):
+    """Each instance shares one vote among the landmarks. The votes' square roots keep a common kind from ruling."""
+
+    kind = "histogram"
+
+    @property
+    def n_sums(self) -> int:
+        return self.map.n_landmarks
+
+    def of_instances(self, scaled: np.ndarray, affinities: np.ndarray) -> np.ndarray:
+        return affinities / affinities.sum(axis=1, keepdims=True)  # an affinity is never zero
+
+    def finish(self, partial: np.ndarray) -> np.ndarray:
+        return shortened(np.sqrt(partial))
+
+
+@component("relative-max-pool")
+class RelativeMaxPool(MaxPool):
+    """As `MaxPool`, with each instance's affinities of unit length, so that one in a sparse region counts fully."""
+
+    kind = "relative max"
+
+    def of_instances(self, scaled: np.ndarray, affinities: np.ndarray) -> np.ndarray:
+        squares = np.einsum("ij,ij->i", affinities, affinities)  # float32 holds the square of the least affinity
+        return affinities / np.sqrt(squares)[:, None]
+
+
 @component("centroid-pool")
 class CentroidPool(Pool):
     """The direction of the mean instance, seen from the middle of the landmarks."""

@@ -10,6 +10,7 @@ SHRINKAGE = 3.0  # in bags: with few of them the weights stay near equal
 # Floors under the error that the others are divided by, since a perfect member's is zero.
 LEAST_RELATIVE_ERROR = 1e-6  # as a share of the worst member's
 LEAST_ERROR = 1e-12
+RARE_BOOST = 0.2  # a label with a thirtieth of the commonest's bags has its odds doubled; 0.1 to 0.25 all rank better
 
 
 class Blend(NamedTuple):
@@ -38,6 +39,17 @@ def blend(truth: np.ndarray, scores: Sequence[np.ndarray], prices: Sequence[floa
     weights = np.zeros(len(scores))
     weights[kept] = _best_blend(products, kept).weights
     return weights
+
+
+def boost_rare(scores: np.ndarray, frequencies: np.ndarray, power: float) -> np.ndarray:
+    """Multiply the odds of positive scores by each label's rarity to a `power`. A label's bags keep their order.
+
+    One penalty serves all of a member's labels, and shrinks a label's evidence the more, the fewer bags it has. So
+    within a bag, rare labels are ranked too low.
+    """
+    rarities = np.divide(frequencies.max(), frequencies, out=np.ones_like(frequencies), where=frequencies > 0)
+    factors = rarities**power
+    return factors * scores / (1 + (factors - 1) * scores)
 
 
 def _error_products(truth: np.ndarray, scores: Sequence[np.ndarray]) -> np.ndarray:
