@@ -17,7 +17,7 @@ from daskmiml.kernels.scaling import lengths
 from daskmiml.members.member import Member, MoveArrays
 from daskmiml.members.training import Training, Trial
 from daskmiml.runtime.arrays import Array, Mapped
-from daskmiml.scoring.blending import blend
+from daskmiml.scoring.blending import RARE_BOOST, blend, boost_rare
 
 MOST_MEMBERS = 7  # each costs scoring time, and more have not lowered the error
 RADIUS = Recipe("standard", sharpness=1.0, pools=(RadiusPool,))
@@ -37,6 +37,7 @@ class Ensemble(Member):
     radius: Pool
     largest_radius: float  # a bag with no instance inside it is like nothing that was labelled
     frequencies: np.ndarray  # of the labels, which such a bag gets as its scores
+    rare_boost: float = 0.0  # the power of `boost_rare`
 
     has_evidence = True
     has_contributions = True
@@ -51,7 +52,7 @@ class Ensemble(Member):
     def score(self, features: BagFeatures) -> Array:
         is_outlier = features.mapped(self.radius, np.less, self.largest_radius, 1)
         scores = [each.member.score(features) for each in self._scoring()]
-        weights = _Weights([each.weight for each in self._scoring()], self.frequencies)
+        weights = _Weights([each.weight for each in self._scoring()], self.frequencies, self.rare_boost)
         return Mapped((is_outlier, *scores), weights.blended)
 
     def evidence(self, instances: Array) -> Array:
@@ -82,10 +83,12 @@ class _Weights(NamedTuple):
 
     weights: list[float]
     frequencies: np.ndarray
+    rare_boost: float
 
     def blended(self, is_outlier: np.ndarray, *scores: np.ndarray) -> np.ndarray:
         total = sum(np.float32(weight) * part for weight, part in zip(self.weights, scores, strict=True))
-        return np.where(is_outlier, self.frequencies, above_zero(np.asarray(total), self.frequencies))
+        positive = above_zero(np.asarray(total), self.frequencies)
+        return np.where(is_outlier, self.frequencies, boost_rare(positive, self.frequencies, self.rare_boost))
 
 
 class Blended(NamedTuple):
@@ -104,9 +107,10 @@ def fit_ensemble(training: Training, trials: list[Trial]) -> Blended:
 
     frequencies = training.labels.frequencies()
     (radius,) = training.workspace.remembered(pools_of, (RADIUS,), 1)
-    ensemble = Ensemble(members, radius, _largest_radius(radius, training.sample.bags), frequencies)
+    ensemble = Ensemble(members, radius, _largest_radius(radius, training.sample.bags), frequencies, RARE_BOOST)
     named = {trials[place].name: float(weights[place]) for place in np.argsort(-weights) if weights[place]}
-    return Blended(ensemble, named, above_zero(np.tensordot(weights, held_out, 1), frequencies))
+    positive = above_zero(np.tensordot(weights, held_out, 1), frequencies)
+    return Blended(ensemble, named, boost_rare(positive, frequencies, RARE_BOOST))
 
 
 def _stand_in(

@@ -12,7 +12,7 @@ from daskmiml.data.bags import Bags
 from daskmiml.data.labels import Labels
 from daskmiml.features.bag_features import BagFeatures, features_now
 from daskmiml.features.kept import Recipe, kept_blocks, kept_features, pools_of
-from daskmiml.features.pools import CentroidPool, ExtremesPool, MaxPool, MeanPool, Pool
+from daskmiml.features.pools import CentroidPool, ExtremesPool, HistogramPool, MaxPool, MeanPool, Pool, RelativeMaxPool
 from daskmiml.kernels.gaussian import Landmarks
 from daskmiml.members.kernel_ridge import BagKernel, Equations, Fit, KernelRidge, fit_exact, fit_from_equations
 from daskmiml.members.member import Member
@@ -25,11 +25,11 @@ from daskmiml.scoring.blending import blend
 
 # No scaling or pool is best on every corpus, so these differ as much as they can, and the blend picks among them.
 RECIPES = (
-    Recipe("rank", sharpness=3.0, pools=(MeanPool, MaxPool, ExtremesPool)),
+    Recipe("rank", sharpness=3.0, pools=(MeanPool, RelativeMaxPool, ExtremesPool)),
     Recipe("cosine", sharpness=1.5, pools=(MeanPool, CentroidPool, ExtremesPool)),
     Recipe("standard-cosine", sharpness=3.0, pools=(MeanPool, MaxPool)),
-    Recipe("root-cosine", sharpness=3.0, pools=(MaxPool, CentroidPool)),
-    Recipe("rank-white", sharpness=3.0, pools=(MeanPool, MaxPool)),
+    Recipe("root-cosine", sharpness=3.0, pools=(MaxPool, CentroidPool, HistogramPool)),
+    Recipe("rank-white", sharpness=3.0, pools=(MaxPool,)),
     Recipe("white-cosine", sharpness=3.0, pools=(MeanPool,)),
 )
 MOST_WHITENED_FEATURES = 1024  # whitening is cubic in the number of features
