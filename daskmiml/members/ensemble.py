@@ -14,12 +14,14 @@ from daskmiml.features.pools import Pool
 from daskmiml.kernels.ranks import above_zero
 from daskmiml.members.member import Member, MoveArrays
 from daskmiml.members.names import label_frequencies
+from daskmiml.members.parts import has_large_bags
 from daskmiml.members.training import Training, Trial
 from daskmiml.runtime.arrays import Array, Mapped
 from daskmiml.scoring.blending import blend
 
 MOST_MEMBERS = 7  # each costs scoring time, and more have not lowered the error
 # With fewer held-out documents, what the members for vectors seem to add to those for text is mostly luck.
+# Long documents are the exception, since a whole one's words may drown its key passage.
 FEWEST_BAGS_BESIDE_TEXT = 500
 LEAST_READER_WEIGHT = 0.02  # too little to change the order of the other labels
 
@@ -124,7 +126,7 @@ def fit_ensemble(training: Training, trials: list[Trial]) -> Blended:
 def _weights(training: Training, trials: list[Trial]) -> np.ndarray:
     """On text, a member that reads it always has a say: no other can rank a label that no bag has."""
     readers = [place for place, trial in enumerate(trials) if trial.kind.reads_text]
-    has_few_labels = len(training.truth) < FEWEST_BAGS_BESIDE_TEXT
+    has_few_labels = len(training.truth) < FEWEST_BAGS_BESIDE_TEXT and not has_large_bags(training)
     eligible = readers if readers and has_few_labels else list(range(len(trials)))
     held_out = [trials[place].held_out for place in eligible]
     weights = np.zeros(len(trials))

@@ -147,7 +147,8 @@ class WalkCandidate(Candidate):
 
     def fit(self, training: Training, earlier: Sequence[Trial]) -> list[Trial]:
         wanted = training.parameters["walk"]
-        if len(training.labelled) < 2 or not (self._is_cheap(training) if wanted == "auto" else wanted):
+        is_promising = self._is_cheap(training) and not training.labelled.has_text  # it knows no words
+        if len(training.labelled) < 2 or not (is_promising if wanted == "auto" else wanted):
             return []
         graph = GraphSettings(
             scaling="standard-cosine", n_neighbors=100, search=Search(), balanced=True, sigma=None, sharpness=4.0
