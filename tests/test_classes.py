@@ -22,6 +22,7 @@ CANNOT_APPLY = {
     "check_supervised_y_2d": "a y of one column is the matrix of a single label, and so can't hold class numbers",
     "check_classifier_multioutput": "for a matrix y, labels are predicted by a learned threshold, and not at score 0",
     "check_methods_subset_invariance": "it allows 1e-7, and float32 products round by their size; see test_rankers",
+    "check_methods_sample_order_invariance": "it allows 1e-7 too, and they round by a row's place; see below",
 }
 
 
@@ -38,6 +39,13 @@ def weak_classes(n_rows=150, n_classes=3):
 @parametrize_with_checks([quick()], expected_failed_checks=lambda _: CANNOT_APPLY)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+def test_the_order_of_the_rows_changes_only_the_rounding():
+    x, kinds = weak_classes()
+    model = quick().fit(x, kinds)
+    order = np.random.default_rng(0).permutation(len(x))
+    np.testing.assert_allclose(model.predict_proba(x[order]), model.predict_proba(x)[order], atol=1e-5)
 
 
 def test_bad_arrays_are_refused():

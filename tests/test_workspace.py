@@ -15,6 +15,7 @@ from test_rankers import RANKERS
 import daskmiml as dm
 from daskmiml.features import kept
 from daskmiml.members import heads, training
+from daskmiml.members.member import scores_of
 from daskmiml.runtime import arrays
 from daskmiml.workflows import cross_validation
 
@@ -52,13 +53,16 @@ def check_no_label_leaks(model, monkeypatch):
     bags, truth = topical_bags(hidden=0)
     folds = [(np.delete(np.arange(120), test), test) for test in np.arange(60, 120).reshape(3, 20)]
     fits = []
+    probabilities = []
     fit_in = cross_validation.fit_in
 
     def recording(clone, workspace, labels):
         assert workspace.bags.labels.shape[1] == 0
         fitted = fit_in(clone, workspace, labels)
         if not labels.labelled[-1]:
-            fits.append((np.asarray(fitted.scores(bags, np.arange(120))), fitted.calibration.thresholds))
+            scores = np.asarray(scores_of(fitted.member, bags, np.arange(120)))
+            probabilities.append(np.asarray(fitted.probabilities(bags)))
+            fits.append((scores, fitted.calibration.thresholds))
         return fitted
 
     monkeypatch.setattr(cross_validation, "fit_in", recording)
@@ -66,6 +70,7 @@ def check_no_label_leaks(model, monkeypatch):
         dm.evaluate(model, bags.with_labels(np.vstack([truth[:100], test_labels])), folds)
     for first, second in zip(*fits, strict=True):
         np.testing.assert_allclose(first, second, atol=1e-5)
+    np.testing.assert_allclose(*probabilities, atol=1e-4)  # calibration is steep, and magnifies the rounding
 
 
 @pytest.mark.parametrize("name", RANKERS)
