@@ -17,6 +17,7 @@ from daskmiml.kernels.gaussian import Landmarks
 from daskmiml.members.kernel_ridge import BagKernel, Fit, KernelRidge, fit_exact
 from daskmiml.members.landmark_fits import FITTING, Head, fit_on_landmarks
 from daskmiml.members.member import Member
+from daskmiml.members.parts import has_large_bags
 from daskmiml.members.training import USUAL_PRICE, Candidate, Training, Trial
 from daskmiml.runtime.arrays import Array
 from daskmiml.runtime.blocks import between
@@ -78,7 +79,8 @@ class RidgeHeads(Candidate):
 
     def fit(self, training: Training, earlier: Sequence[Trial]) -> list[Trial]:
         labelled = training.labelled
-        can_whiten = labelled.n_features <= MOST_WHITENED_FEATURES
+        # Whitening costs most for each instance, and on large bags the instance model needs that time more.
+        can_whiten = labelled.n_features <= MOST_WHITENED_FEATURES and not has_large_bags(training)
         recipes = tuple(recipe for recipe in RECIPES if can_whiten or "white" not in recipe.scaling)
         pools = training.workspace.remembered(pools_of, recipes, training.parameters["n_landmarks"])
         fits = _exact_fits(training, training.shared_trial_rows, pools, [None] * len(pools), "Trying members")
