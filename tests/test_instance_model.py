@@ -189,10 +189,11 @@ def test_no_label_of_a_group_reaches_its_held_out_scores(monkeypatch, module, sa
         return fit_link(training, raw, steepest_slope)
 
     monkeypatch.setattr(module, "fit_link", spy)
+    monkeypatch.setattr(instance_model, "SMALL_BAG", 0)
     candidate = InstanceModels() if module is instance_model else witness.WitnessCandidate()
-    candidate.fit(first, heads)
+    n_first = len(candidate.fit(first, heads))
     candidate.fit(second, heads)
-    changes = np.abs(raw_scores[0] - raw_scores[1])
+    changes = np.abs(raw_scores[0] - raw_scores[n_first])
     assert changes[groups == 3].max() < 1e-4
     assert changes[groups != 3].max() > 0.01
 
@@ -217,3 +218,12 @@ def test_a_few_large_bags_of_equal_instances_get_finite_scores(groups):
     model = dm.AutoMIML(n_landmarks=10).fit(as_bags(np.ones((3, 70, 2)), [[1, 1, 0], [0, 1, 0], [1, 1, 0]], groups))
     assert np.isfinite(model.scores_).all()
     assert np.isfinite(model.instance_scores(np.ones((1, 70, 2)))).all()
+
+
+def test_a_key_instance_in_a_direction_of_its_own_is_found_in_bags_of_middling_size():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 40, 128)).astype(np.float32)
+    has_label = np.arange(300) % 2
+    x[:, 0, 0] += 6 * has_label
+    model = dm.AutoMIML(walk=False).fit(x[:200], has_label[:200, None])
+    assert roc_auc_score(has_label[200:], model.decision_function(x[200:])) > 0.95

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from daskmiml.kernels.jit import kernel
 from daskmiml.kernels.offsets import bag_numbers
@@ -53,10 +54,6 @@ def exponentials(scores: np.ndarray) -> np.ndarray:
     return np.exp(np.clip(scores, -LARGEST_SCORE, LARGEST_SCORE))
 
 
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return 1 / (1 + exponentials(-logits))
-
-
 def best_intercepts(logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """For each column, the intercept with the least logistic loss. NaN targets don't count; there must be a 0 and a 1.
 
@@ -69,7 +66,7 @@ def best_intercepts(logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
     high = -logits.min(axis=0, where=is_known, initial=np.inf) + margin
     for _ in range(BISECTIONS):
         middle = (low + high) / 2
-        is_too_high = (sigmoid(logits + middle) * is_known).sum(axis=0) > n_positive
+        is_too_high = (expit(logits + middle) * is_known).sum(axis=0) > n_positive
         low = np.where(is_too_high, low, middle)
         high = np.where(is_too_high, middle, high)
     return (low + high) / 2

@@ -13,10 +13,10 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from daskmiml.features.readouts import ReadoutSpace
-from daskmiml.kernels.soft_maximum import best_intercepts, sigmoid
+from daskmiml.kernels.soft_maximum import best_intercepts
 
 STEPS = 32  # at least; twice as many have not ranked new bags better
 FEWEST_EPOCHS = 6  # a rare label is in few batches, and needs some steps too
@@ -82,7 +82,7 @@ def loss_gradient(source: Source, readout: np.ndarray, targets: np.ndarray) -> L
     sums = source.sums(readout)
     logits = np.log(sums / np.diff(source.offsets)[:, None])
     intercepts = best_intercepts(logits, targets)
-    errors = np.nan_to_num(sigmoid(logits + intercepts) - targets)
+    errors = np.nan_to_num(expit(logits + intercepts) - targets)
     factors = (errors / sums).astype(np.float32)
     return LossGradient(source.gradient(readout, factors), intercepts)
 

@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from daskmiml.components import component
 from daskmiml.data import workspace as stages
@@ -22,11 +22,18 @@ from daskmiml.data.workspace import Workspace
 from daskmiml.features.bag_features import BagFeatures
 from daskmiml.features.pools import TILE_ROWS, Pool
 from daskmiml.features.readouts import ReadoutPool, ReadoutSpace, kernel_space, linear_space
-from daskmiml.kernels.soft_maximum import sigmoid
 from daskmiml.members.batches import learn
 from daskmiml.members.descent import Learned, Targets
 from daskmiml.members.member import Member
-from daskmiml.members.parts import N_PARTS, fit_link, gathered, has_large_bags, parts_by_row, pooled_by_part
+from daskmiml.members.parts import (
+    N_PARTS,
+    fit_link,
+    gathered,
+    has_bags_over,
+    has_large_bags,
+    parts_by_row,
+    pooled_by_part,
+)
 from daskmiml.members.training import Candidate, Training, Trial
 from daskmiml.runtime.arrays import Array, Mapped
 from daskmiml.runtime.tasks import compute, constant, task
@@ -38,7 +45,8 @@ MOST_BAGS = 2000  # which bounds the time; they are picked so that rare labels a
 N_BATCHES = 4  # a quarter of the bags gives about as good a step as all of them
 BATCH_LABELS = 64  # with more labels, batches shrink until each has about this many, since each is an output to score
 FEWEST_BATCH_BAGS = 16  # a label is learned by comparing the bags of one batch
-MOST_LABELS_OF_SMALL_BAGS = 32  # with more, it costs more than the witness and adds nothing to it
+SMALL_BAG = 12  # instances. In a bag of no more, one key instance still moves the pools enough.
+MOST_LABELS_BESIDE_THE_WITNESS = 32  # with more, it costs more than the witness and adds nothing to it
 MOST_LINEAR_WEIGHTS = 5_000_000  # outputs × features, which then take 80 MB
 BYTES_PER_WEIGHT = 16  # the weight, its mean gradient, its readout and a copy, in float32
 SOLVED_ERROR = 0.2  # of that of guessing frequencies; a model below it leaves little for a costlier one to find
@@ -80,7 +88,7 @@ class InstanceModel(Member):
 
 
 class InstanceModels(Candidate):
-    """One on affinities to landmarks and, for large bags, two on the features themselves."""
+    """Two on the features themselves and, for large bags, one on affinities to landmarks."""
 
     turn = 25
 
@@ -112,13 +120,13 @@ class InstanceModels(Candidate):
 
 
 def _is_worth_trying(training: Training) -> bool:
-    """On small bags the witness does nearly as well, and is far quicker with many labels."""
+    """Unless the bags are large, it only adds what the witness can't see: directions that no landmark lies in."""
     labelled = training.labelled
     if has_large_bags(training):
         return True
     if labelled.has_text:
-        return False  # and on documents the member for words does better
-    return labelled.sizes.max() > 1 and labelled.labels.shape[1] <= MOST_LABELS_OF_SMALL_BAGS
+        return False  # the member for words does better
+    return has_bags_over(training, SMALL_BAG) and labelled.labels.shape[1] <= MOST_LABELS_BESIDE_THE_WITNESS
 
 
 def _n_outputs(training: Training) -> int:
@@ -132,10 +140,11 @@ def _n_landmarks(training: Training) -> int:
 def _spaces(training: Training) -> Iterator[tuple[str, ReadoutSpace]]:
     """With their names, the cheapest first."""
     remembered = training.workspace.remembered
-    if has_large_bags(training) and _n_outputs(training) * training.labelled.n_features <= MOST_LINEAR_WEIGHTS:
+    if _n_outputs(training) * training.labelled.n_features <= MOST_LINEAR_WEIGHTS:
         yield "linear instances", remembered(_linear_space, False)
         yield "odd instances", remembered(_linear_space, True)
-    yield "kernel instances", remembered(_kernel_space, _n_landmarks(training))
+    if has_large_bags(training):
+        yield "kernel instances", remembered(_kernel_space, _n_landmarks(training))
 
 
 def _kernel_space(workspace: Workspace, n_landmarks: int) -> ReadoutSpace:
@@ -195,4 +204,4 @@ def _trial(name: str, training: Training, models: list[_Model], parts: np.ndarra
 
 
 def _softened(logits: np.ndarray) -> np.ndarray:
-    return sigmoid(logits / SOFTENING)
+    return expit(logits / SOFTENING)

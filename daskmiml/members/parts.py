@@ -31,8 +31,13 @@ def parts_by_row(training: Training) -> np.ndarray:
 
 def has_large_bags(training: Training) -> bool:
     """Whether most labelled instances lie in bags that the training's sample may thin."""
+    return has_bags_over(training, FEWEST_INSTANCES_OF_A_BAG)
+
+
+def has_bags_over(training: Training, size: int) -> bool:
+    """Whether most labelled instances lie in bags of more than `size`."""
     sizes = training.labelled.sizes
-    return bool(2 * sizes[sizes > FEWEST_INSTANCES_OF_A_BAG].sum() > sizes.sum())
+    return bool(2 * sizes[sizes > size].sum() > sizes.sum())
 
 
 def gathered(bags: Bags) -> Bags:
