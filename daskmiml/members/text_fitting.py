@@ -28,6 +28,7 @@ MOST_TERMS = 60_000  # the rest weigh too little to change a ranking
 MOST_COEFFICIENTS = 16_000_000  # terms × labels, so that a model stays under 64 MB
 FEWEST_TERMS = 2000
 MOST_GRAM_DOCUMENTS = 3000  # up to here, forming the kernel once is quicker than going through the terms at each step
+BAND_ROWS = 256  # of the kernel at a time, so that it is held only once
 DENSE_SHARE = 0.03  # a term in more of the documents is quicker to multiply dense
 
 
@@ -184,9 +185,14 @@ def _times_kernel(rows: sp.csr_array, meaning: np.ndarray) -> Callable[[np.ndarr
     if len(meaning) > MOST_GRAM_DOCUMENTS:
         return lambda a: rows @ (rows.T @ a) + meaning @ (meaning.T @ a) + INTERCEPT * a.sum(axis=0)
     is_common = np.bincount(rows.indices, minlength=rows.shape[1]) > DENSE_SHARE * rows.shape[0]
-    dense = np.hstack([rows[:, is_common].toarray(), meaning])
+    common = rows[:, is_common].toarray()
+    kernel = common @ common.T
+    del common
     rare = rows[:, ~is_common]
-    kernel = dense @ dense.T + (rare @ rare.T).toarray() + INTERCEPT
+    rare_columns = rare.T.tocsr()
+    for start in range(0, len(kernel), BAND_ROWS):
+        band = slice(start, start + BAND_ROWS)
+        kernel[band] += (rare[band] @ rare_columns).toarray() + meaning[band] @ meaning.T + INTERCEPT
     return lambda a: kernel @ a
 
 

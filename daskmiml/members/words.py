@@ -29,6 +29,9 @@ from daskmiml.runtime.tasks import compute, constant, keep, task
 from daskmiml.scoring.folds import HELD_OUT_FOLDS, split_labelled
 from daskmiml.text.terms import count_terms
 
+MEMORY_SHARE = 0.4  # of a thread's, since a worker also holds the other members' features
+DOCUMENT_BYTES = 20_000  # its pooled features with their copies, and its row of the kernel
+PASSAGES_OF_ALL_TERMS = 3000  # a longer book mostly repeats its terms, which take no more room for that
 CELL_BYTES = 120  # for each document and label: its matches, and the arrays of the solver
 NAMES_PRICE = 0.1  # high, since the member for words has the names in it, and alone they blur its ranking
 
@@ -122,18 +125,26 @@ def _affordable_places(training: Training) -> np.ndarray:
     labelled = training.labelled
     order = labelled.labels.rare_first(training.rng)
     order = order[np.argsort(~np.isin(order, training.held_places), kind="stable")]
-    n_bytes = PASSAGE_BYTES * labelled.sizes[order] + CELL_BYTES * labelled.labels.shape[1]
-    n_affordable = int(np.searchsorted(np.cumsum(n_bytes), memory_per_thread()))
+    n_affordable = _count_affordable(training, training.labelled_rows[order])
     return training.rng.permutation(order[: max(n_affordable, len(training.held_places))])
+
+
+def _count_affordable(training: Training, rows: np.ndarray) -> int:
+    """How many of these documents, from the first on, one task can learn from."""
+    sizes = np.minimum(training.workspace.bags.sizes[rows], PASSAGES_OF_ALL_TERMS)
+    n_bytes = PASSAGE_BYTES * sizes + DOCUMENT_BYTES + CELL_BYTES * training.labels.shape[1]
+    return int(np.searchsorted(np.cumsum(n_bytes), MEMORY_SHARE * memory_per_thread()))
 
 
 def _documents(training: Training, places: np.ndarray, matcher: NameMatcher, nearest: Pool) -> Delayed:
     workspace = training.workspace
     sample = workspace.remembered(corpus_sample).affordable_with(training.labels.shape[1])
     labelled_rows = training.labelled_rows[places]
-    is_other = ~np.isin(sample.rows, labelled_rows)
-    rows = np.r_[labelled_rows, sample.rows[is_other]]
-    counts = sp.vstack([terms_of(workspace, labelled_rows), sample.counts[is_other]], format="csr")
+    others = training.rng.permutation(np.flatnonzero(~np.isin(sample.rows, labelled_rows)))
+    n_affordable = _count_affordable(training, np.r_[labelled_rows, sample.rows[others]])
+    others = np.sort(others[: max(n_affordable - len(places), 0)])
+    rows = np.r_[labelled_rows, sample.rows[others]]
+    counts = sp.vstack([terms_of(workspace, labelled_rows), sample.counts[others]], format="csr")
     pooled = kept_features(workspace, rows, [matcher.direction, matcher.best_passage, nearest])
     labels = training.labelled.labels[places]
     make = task(
