@@ -11,8 +11,9 @@ from daskmiml.data.groups import group_numbers, has_groups
 from daskmiml.data.labels import Labels
 from daskmiml.data.regroup import merge_by_bag, offsets_within
 from daskmiml.data.workspace import Workspace
-from daskmiml.kernels.copies import Pairs, connected, find_families, first_places
+from daskmiml.kernels.copies import Pairs, connected, find_families
 from daskmiml.kernels.fingerprints import MARKERS, Fingerprints, merge_fingerprints, partial_fingerprints
+from daskmiml.kernels.offsets import first_places
 from daskmiml.runtime.arrays import block, row_bytes
 from daskmiml.runtime.blocks import cut_bags
 from daskmiml.runtime.tasks import compute, constant, share, task

@@ -6,7 +6,7 @@ import numpy as np
 
 from daskmiml.data.label_cells import is_missing, tidy
 from daskmiml.errors import InputError
-from daskmiml.kernels.copies import first_places
+from daskmiml.kernels.offsets import first_places
 from daskmiml.runtime.arrays import TEXT
 from daskmiml.runtime.blocks import cut_whole_bags
 

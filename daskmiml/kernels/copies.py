@@ -19,6 +19,7 @@ from scipy.special import gammaln
 
 from daskmiml.kernels.fingerprints import N_MARKERS, Fingerprints
 from daskmiml.kernels.leaf_search import Neighbors, leaf_neighbors
+from daskmiml.kernels.offsets import first_places
 
 # A larger family of near-copies is taken for a cluster: a kind of bag that comes often.
 LARGEST_FAMILY = 24
@@ -54,12 +55,6 @@ def find_families(prints: Fingerprints, sample: np.ndarray) -> np.ndarray:
         for pairs in (_overlapping(own), _slightly_changed(own, sample.shape[1])):
             links.append(Pairs(distinct[pairs.first], distinct[pairs.second]))
     return connected(len(rows), links)
-
-
-def first_places(values: np.ndarray) -> np.ndarray:
-    """For each value, the first place that has it."""
-    _, firsts, places = np.unique(values, return_index=True, return_inverse=True)
-    return firsts[places]
 
 
 def connected(n_rows: int, links: list[Pairs]) -> np.ndarray:

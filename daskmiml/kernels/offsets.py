@@ -15,3 +15,9 @@ def bag_numbers(offsets: np.ndarray) -> np.ndarray:
 def places_in_bags(sizes: np.ndarray) -> np.ndarray:
     """Each instance's place in its bag."""
     return np.arange(sizes.sum()) - np.repeat(offsets_of(sizes)[:-1], sizes)
+
+
+def first_places(values: np.ndarray) -> np.ndarray:
+    """For each value, the first place that has it."""
+    _, firsts, places = np.unique(values, return_index=True, return_inverse=True)
+    return firsts[places]

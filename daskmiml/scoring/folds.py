@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from daskmiml.data.groups import as_groups, count_groups, group_numbers, has_groups
 from daskmiml.data.labels import Labels, as_labels
 from daskmiml.errors import InputError, check_count
-from daskmiml.kernels.copies import first_places
+from daskmiml.kernels.offsets import first_places
 from daskmiml.kernels.ranks import stratify, stratify_groups
 
 HELD_OUT_FOLDS = 5  # a fit without one part still sees four fifths of the labels
