@@ -31,6 +31,13 @@ def offsets_within(offsets: np.ndarray, rows: slice) -> np.ndarray:
     return np.r_[rows.start, offsets[first:last], rows.stop] - rows.start
 
 
+def bags_within(offsets: np.ndarray, rows: slice) -> slice:
+    """The bags that have any of a block's instances."""
+    first = np.searchsorted(offsets, rows.start, "right") - 1
+    end = np.searchsorted(offsets, rows.stop)
+    return slice(int(first), int(end))
+
+
 def block_of_bags(instances: Array, offsets: np.ndarray, bags: slice) -> BagBlock:
     own = offsets[bags.start : bags.stop + 1]
     rows = slice(own[0], own[-1])

@@ -9,9 +9,8 @@ import scipy.sparse as sp
 from daskmiml.components import component
 from daskmiml.data.workspace import Workspace
 from daskmiml.features.kept import Recipe, pools_of
-from daskmiml.features.pools import MaxPool, Pool
+from daskmiml.features.pools import CentroidPool, MaxPool, Pool
 from daskmiml.features.words import DocumentFrequencies, terms_now
-from daskmiml.kernels.scaling import shortened
 
 SAMPLE_DOCUMENTS = 4000  # enough to tell common terms from rare ones, and to hold some of most topics
 SAMPLE_PASSAGES = 60_000  # about 50 MB of terms
@@ -21,21 +20,13 @@ PASSAGES_OF_A_DOCUMENT = 1000  # so that a few books don't fill the sample
 
 
 @component("direction-pool")
-class DirectionPool(Pool):
-    """The direction of the mean instance."""
+class DirectionPool(CentroidPool):
+    """Seen from the origin of the scaled instances."""
 
     kind = "direction"
-    uses_affinities = False
-
-    @property
-    def n_sums(self) -> int:
-        return len(self.map.landmarks.middle)
 
     def of_instances(self, scaled: np.ndarray, affinities: np.ndarray) -> np.ndarray:
         return scaled
-
-    def finish(self, partial: np.ndarray) -> np.ndarray:
-        return shortened(partial)
 
 
 # What a document is about as a whole, and how near its best passage comes to each landmark passage.

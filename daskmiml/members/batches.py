@@ -7,7 +7,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from daskmiml.data.bags import Bags
-from daskmiml.data.regroup import offsets_within
+from daskmiml.data.regroup import bags_within, offsets_within
 from daskmiml.features.readouts import ReadoutPool, ReadoutSpace
 from daskmiml.kernels.soft_maximum import Instances
 from daskmiml.members.descent import Learned, Targets, descend
@@ -53,13 +53,13 @@ class BlockedInstances:
         tasks = (task(Instances.sums, instances, shared_readout) for instances in self._instances())
         sums = np.zeros((len(self._bags), readout.shape[1]))
         for rows, part in zip(self._blocks, self._results(tasks), strict=True):
-            sums[self._bags_in(rows)] += part
+            sums[bags_within(self.offsets, rows)] += part
         return sums
 
     def gradient(self, readout: np.ndarray, factors: np.ndarray) -> np.ndarray:
         shared_readout = constant(readout)
         tasks = (
-            task(Instances.gradient, instances, shared_readout, constant(factors[self._bags_in(rows)]))
+            task(Instances.gradient, instances, shared_readout, constant(factors[bags_within(self.offsets, rows)]))
             for rows, instances in zip(self._blocks, self._instances(), strict=True)
         )
         return sum(self._results(tasks), np.zeros(readout.shape[::-1]))
@@ -72,11 +72,6 @@ class BlockedInstances:
 
     def _results(self, tasks: Iterator[Delayed]) -> Iterator[Any]:
         return compute_in_order(tasks, len(self._blocks), STAGE)
-
-    def _bags_in(self, rows: slice) -> slice:
-        """The bags that have any of these instances."""
-        first = np.searchsorted(self.offsets, rows.start, "right") - 1
-        return slice(first, np.searchsorted(self.offsets, rows.stop))
 
 
 def _instances(bags: Bags, rows: slice, pool: Delayed) -> Delayed:

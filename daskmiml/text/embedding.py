@@ -40,7 +40,7 @@ class Embedded(LazyArray):
 
 
 def awaits_embedding(instances: Array) -> bool:
-    return awaits_embedding(instances.whole) if isinstance(instances, Subset) else isinstance(instances, Embedded)
+    return isinstance(_whole(instances), Embedded)
 
 
 def embed_into_memory(instances: Array) -> np.ndarray:
@@ -54,9 +54,7 @@ def embed_into_memory(instances: Array) -> np.ndarray:
 
 def embed_resumably(instances: Array, scratch: Scratch) -> Array:
     """Embed a few into memory, and many into the scratch space. Those that are cheap to make again go on waiting."""
-    whole = instances
-    while isinstance(whole, Subset):
-        whole = whole.whole
+    whole = _whole(instances)
     assert isinstance(whole, Embedded)
     encoder = whole.encoder
     encoder.prepare()  # here first, so that a model is fetched once and not by every worker
@@ -72,6 +70,10 @@ def embed_resumably(instances: Array, scratch: Scratch) -> Array:
     stage = scratch.stage("embedding", record, *_digests(whole.passages))
     ranges, loads = stage.run(len(whole), _cut, whole.block, EMBEDDING)
     return Blocked.over(ranges, loads, encoder.width)
+
+
+def _whole(instances: Array) -> Array:
+    return _whole(instances.whole) if isinstance(instances, Subset) else instances
 
 
 def _embed_now(instances: Array) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskmiml.data.bags import Bags
-from daskmiml.data.regroup import offsets_within
+from daskmiml.data.regroup import bags_within, offsets_within
 from daskmiml.estimators.fitted import Fitted
 from daskmiml.formats.output import table_output, write_tables
 from daskmiml.runtime.arrays import Array, block, natural_blocks
@@ -56,9 +56,8 @@ def scored_blocks(fitted: Fitted, listed: Bags, entries: Entries) -> Iterator[In
     entry_offsets = np.r_[first_entries, len(entries.bag)]
 
     def entries_of(rows: slice) -> slice:
-        first_bag = np.searchsorted(listed.offsets, rows.start, "right") - 1
-        end_bag = np.searchsorted(listed.offsets, rows.stop)
-        return slice(entry_offsets[first_bag], entry_offsets[end_bag])
+        own = bags_within(listed.offsets, rows)
+        return slice(entry_offsets[own.start], entry_offsets[own.stop])
 
     tasks = (
         task(
