@@ -98,8 +98,8 @@ def _is_absent(document: Any) -> bool:
 
 def _is_text(document: Any) -> bool:
     if isinstance(document, list | tuple) or getattr(document, "ndim", None) == 1:
-        are_strings = [isinstance(passage, str) for passage in document[:1]]
-        return any(are_strings) and all(isinstance(passage, str) or is_missing(passage) for passage in document)
+        starts_with_text = len(document) > 0 and isinstance(next(iter(document)), str)
+        return starts_with_text and all(isinstance(passage, str) or is_missing(passage) for passage in document)
     return isinstance(document, str)
 
 

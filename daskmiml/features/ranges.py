@@ -134,9 +134,12 @@ def fit_ranges(workspace: Workspace, labels: Labels) -> Ranges:
     blocks = cut(len(members), BLOCK_HEADROOM * row_bytes(bags.instance_column)) if len(rows) else []
     tasks = (task(_survey, block(bags.instance_column, members[part]), constant(standard)) for part in blocks)
     surveys = list(compute_in_order(tasks, len(blocks)))
-    low, high = _extremes(np.concatenate([_extremes(sample), *(survey.extremes for survey in surveys)]))
+    extreme_rows = np.concatenate([_extremes(sample), *(survey.extremes for survey in surveys)])
+    low = extreme_rows.min(axis=0)
+    high = extreme_rows.max(axis=0)
     usual_radius = np.sqrt(bags.n_features)  # for standardised features
-    farthest = max([usual_radius, *(survey.radius for survey in surveys)])
+    radii = [survey.radius for survey in surveys]
+    farthest = max([usual_radius, *radii])
 
     n_independent = len(np.unique(group_numbers(bags.groups, len(bags))[rows]))
     margin = max(FEW_BAGS / max(n_independent, 1), LEAST_MARGIN)

@@ -44,7 +44,9 @@ class NamePrior(NamedTuple):
         n_known = known.sum(axis=0)
         # A bag's own label is left out of the frequency that it sees, or every label seen once would look certain.
         frequency_logits = logit(expected_frequencies(counts - positive, n_known - known, known.shape[1]))
-        bags, labels = (places[:MOST_CELLS] for places in np.nonzero(known))
+        cells = np.argwhere(known)[:MOST_CELLS]
+        bags = cells[:, 0]
+        labels = cells[:, 1]
         x = np.column_stack([matches[bags, :, labels], frequency_logits[bags, labels], np.ones(len(bags))])
         *weights, slope, intercept = _fit_weights(x, positive[bags, labels])
         intercepts = slope * logit(expected_frequencies(counts, n_known, known.shape[1])) + intercept

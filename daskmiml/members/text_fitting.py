@@ -20,7 +20,7 @@ from daskmiml.members.associations import Associations, log_lifts
 from daskmiml.members.names import NamePrior
 
 STRENGTH = 0.01  # of the penalty. Rows have about unit length, and anything from a third to thrice this does as well.
-# The kernel's parts, beside 1 for the terms. From a third to twice these do about as well, in any language.
+# The kernel's parts, beside 1 for the terms. From a third to twice these did about as well, in three languages.
 DIRECTION_WEIGHT = 0.21
 NEAREST_WEIGHT = 0.14
 INTERCEPT = 0.05  # small, since the names' model knows the labels' frequencies already
