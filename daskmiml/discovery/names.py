@@ -16,7 +16,7 @@ NAMES_IN_ERRORS = 8  # more would bury the message
 
 @component("discovery")
 class Discovery(NamedTuple):
-    """A label that the stream led to.
+    """A label or a theme that the stream led to.
 
     Attributes
     ----------
@@ -26,11 +26,26 @@ class Discovery(NamedTuple):
         The rows that it was discovered from, and those predicted to have it since.
     typical_ids : list of str
         The ids of its most typical rows, the most typical first.
+    words : tuple of str
+        For documents: the words that best tell its rows from the others.
+    examples : tuple of str
+        For documents: the title, or else the most typical passage, of each row in `typical_ids`.
+    overlap : dict of str to float, or None
+        The share of its rows that have each known label, the greatest first, where that is a tenth or more.
+    origin : str
+        The date or the file of the first rows that it was discovered from, if they came with one.
+    within : str or None
+        For a theme: the known label that it lies in.
     """
 
     appeared: int
     support: int
     typical_ids: list[str]
+    words: tuple[str, ...] = ()
+    examples: tuple[str, ...] = ()
+    overlap: dict[str, float] | None = None
+    origin: str = ""
+    within: str | None = None
 
 
 @component("stream-label-names")
