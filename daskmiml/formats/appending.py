@@ -9,7 +9,7 @@ from daskmiml.data.history import is_of_an_earlier_revision
 from daskmiml.data.label_merging import named_like, stacked
 from daskmiml.data.store import put_bags
 from daskmiml.errors import InputError, some
-from daskmiml.formats.names import POSITION, is_a, suggests_a_place
+from daskmiml.formats.names import DATE, POSITION, TITLE, is_a, suggests_a_place
 from daskmiml.runtime.arrays import TEXT, Array, Mapped, Numbers, natural_blocks
 from daskmiml.storage.writer import Writer
 from daskmiml.text.choosing import check_same_encoder
@@ -28,7 +28,7 @@ def check_can_follow(old: Bags, new: Bags) -> None:
     """As far as that shows without the instances, which may be slow to make."""
     check_same_encoder(old.encoder, new.encoder, "the store")
     differing = set(new.carried_columns) ^ set(old.carried_columns)
-    if not all(is_a(POSITION, name) or suggests_a_place(name) for name in differing):
+    if not all(map(_may_be_carried_unasked, differing)):
         stored = some(old.carried_columns) or "none"
         raise InputError(f"the store carries the columns {stored}, but the input {some(new.carried_columns) or 'none'}")
     _check_ids_are_new(old, new)
@@ -65,8 +65,12 @@ def append_bags(writer: Writer, old: Bags, new: Bags) -> None:
     put_bags(writer, grown, "append")
 
 
+def _may_be_carried_unasked(name: str) -> bool:
+    return suggests_a_place(name) or any(is_a(pattern, name) for pattern in (POSITION, DATE, TITLE))
+
+
 def _carried(bags: Bags, name: str) -> Array:
-    """Positions that only the other part has are blank."""
+    """Positions, dates and titles that only the other part has are blank."""
     return bags.carried_columns.get(name, np.broadcast_to(np.array("", TEXT), len(bags.instance_column)))
 
 

@@ -39,6 +39,10 @@ TEXT = re.compile(
 )
 DOCUMENT_ID = re.compile(r"(doc|document|article|text)_?(id|name|no|number)|doc|document|file_?(name|path)?|path|pmid")
 TITLE = re.compile(r"(.*_)?(title|headline|heading|subject)")
+# These are dates only where their cells are.
+DATE = re.compile(
+    r"(.*_)?(date|datetime|timestamp)(_.*)?|.+_(at|on|utc|time)|time|day|pubdate|published|created|posted|updated"
+)
 # Numbers that tables of documents have beside them.
 ABOUT_A_TEXT = re.compile(
     r"(.*_)?(year|month|day|date|length|len|count|words|chars|characters|tokens|pages?|size|version|score|rating|stars"
@@ -82,6 +86,11 @@ def is_a(pattern: re.Pattern[str], name: str) -> bool:
 
 def suggests_an_id(name: str) -> bool:
     return any(is_a(pattern, name) for pattern in (IDENTIFIER, BAG_WORD, GROUP_WORD, ANNOTATION))
+
+
+def names_a_title(name: str, *, of_a_document: bool) -> bool:
+    """Beside measurements a subject is a person, a heading a direction, and a job's title not the row's."""
+    return is_a(TITLE, name) if of_a_document else words(name) in ("title", "headline")
 
 
 def suggests_a_place(name: str) -> bool:

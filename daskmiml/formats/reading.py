@@ -55,7 +55,7 @@ def read(source: Any, **options: Any) -> Bags:
     group_column : str, optional
         The column of the patients or other groups, whose bags are held out together.
     carry_columns : list of str, optional
-        Columns to keep as text, for explanations. By default the positions and times.
+        Columns to keep as text, for explanations. By default the positions, times, dates and titles.
     label_separator : str, optional
         What stands between label names, if not "|".
     empty : {"unlabelled", "negative"}, optional

@@ -34,6 +34,7 @@ def resolve(columns: Sequence[Column], request: Request, declared: Declared, *, 
         find_group(resolver)
     resolver.guess_label_columns()
     if resolver.schema.text:
+        resolver.carry_dates_and_titles()
         resolver.leave_out_the_rest()
     else:
         resolver.find_features()
@@ -186,15 +187,32 @@ class Resolver:
         schema.features = {name: self.declared.features.get(name, tidy(name)) for name in self.take(features)}
         schema.vectors = [name for name in features if self.columns[name].kind == "vector"]
         self._carry_positions()
+        self.carry_dates_and_titles()
         if not chosen:
             self.leave_out_the_rest()
+
+    def carry_dates_and_titles(self) -> None:
+        """So that a person can tell which bag is meant, and when a topic appeared."""
+        schema = self.schema
+
+        def is_a_title(name: str) -> bool:
+            is_named_so = names.names_a_title(name, of_a_document=bool(schema.text))
+            return is_named_so and self.columns[name].kind == "text"
+
+        found = [name for name in self.free if self.columns[name].holds_dates or is_a_title(name)]
+        carried = self._carry_unasked(found)
+        schema.positions += carried
+        if not self.picks["feature_columns"]:
+            schema.notes += left_out_note(carried, "as not features, but carried as dates or titles")
+        if len(schema.text) > 1:
+            self._carry_unasked(list(filter(is_a_title, schema.text)))
 
     def leave_out_the_rest(self) -> None:
         schema = self.schema
         left_out = [name for name in self.free if name not in schema.carried]
         # What a store or an export has beside the chosen labels was plainly not asked for.
         schema.notes += left_out_note([name for name in left_out if not self._is_declared_and_unwanted(name)])
-        if titles := [name for name in left_out if schema.text and is_a(names.TITLE, name)]:
+        if titles := [name for name in self.free if schema.text and is_a(names.TITLE, name)]:
             schema.notes.append(f"To read {titles[0]!r} with the text, name both in {option('text_column')}.")
         schema.blank = [name for name in self.data_columns() if self.columns[name].kind == "blank"]
 
@@ -229,20 +247,25 @@ class Resolver:
 
     def _carry_positions(self) -> None:
         """So that explanations can say where an instance is."""
-        if self.declared.complete or self.request.options.carry_columns is not None:
-            return
-        schema = self.schema
-        wanted = self.request.known_carried
 
         def is_a_position(name: str) -> bool:
             is_a_numbered_place = self.columns[name].kind == "number" and names.suggests_a_place(name)
-            return (is_a(names.POSITION, name) or is_a_numbered_place) and not self.is_a_label(name)
+            return is_a(names.POSITION, name) or is_a_numbered_place
 
-        positions = [name for name in filter(is_a_position, self.free) if name not in schema.carried]
-        schema.positions = [name for name in positions if wanted is None or tidy(name) in wanted]
-        schema.carried |= {name: tidy(name) for name in schema.positions}
+        schema = self.schema
+        schema.positions = self._carry_unasked(list(filter(is_a_position, self.free)))
         if not self.picks["feature_columns"]:
             schema.notes += left_out_note(schema.positions, "as not features, but carried as positions or times")
+
+    def _carry_unasked(self, columns: list[str]) -> list[str]:
+        """Unless the source, an option or the store has settled what is carried. Return those that are."""
+        if self.declared.complete or self.request.options.carry_columns is not None:
+            return []
+        wanted = self.request.known_carried
+        new = [name for name in columns if name not in self.schema.carried and not self.is_a_label(name)]
+        carried = [name for name in new if wanted is None or tidy(name) in wanted]
+        self.schema.carried |= {name: tidy(name) for name in carried}
+        return carried
 
     def _claim_the_sheets_key(self) -> str | None:
         """The column that the data shares with its label file, unless that has plain ids for the data's rows."""
@@ -301,7 +324,7 @@ class Resolver:
         def is_data(name: str) -> bool:
             is_a_key = is_a(names.ROW_NUMBER, name) or is_a(names.IDENTIFIER, name)
             if not self.request.labels_apart:
-                if is_a(names.POSITION, name) or is_a(names.BOOKKEEPING, name):
+                if is_a(names.POSITION, name) or is_a(names.BOOKKEEPING, name) or self.columns[name].holds_dates:
                     return False
                 is_a_key = is_a_key or names.suggests_an_id(name)
             column = self.columns[name]

@@ -11,7 +11,9 @@ import pyarrow as pa
 
 from daskmiml.formats import cells
 from daskmiml.formats.cells import Kind
+from daskmiml.formats.dates import date_in
 from daskmiml.formats.marks import holds_marks
+from daskmiml.formats.names import DATE, is_a
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,14 @@ class Column:
     @cached_property
     def holds_marks(self) -> bool:
         return self.sample is not None and self.kind in ("number", "text") and holds_marks(self.sample)
+
+    @cached_property
+    def holds_dates(self) -> bool:
+        """By its name, and by most of its first cells."""
+        if not is_a(DATE, self.name):
+            return False
+        said = self.first_cells()
+        return 2 * sum(bool(date_in(cell)) for cell in said) > len(said)
 
     def repeats(self) -> bool:
         if self.sample is None or pa.types.is_nested(self.sample.type):

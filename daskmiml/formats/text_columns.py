@@ -95,7 +95,7 @@ def _the_text(candidates: list[Column], numbers: list[Column], *, is_expected: b
     measured = [column.name for column in numbers if not column.holds_marks]
     in_doubt = [] if is_expected else [name for name in measured if not is_a(names.ABOUT_A_TEXT, name)]
 
-    texts = list(filter(_holds_strings, candidates))
+    texts = [column for column in candidates if _holds_strings(column) and not column.holds_dates]
     named = [column for column in texts if is_a(names.TEXT, column.name)]
     found = [column.name for column in named if names.words(column.name) == "text"]
     found = found or [column.name for column in named if _is_prose(column)]
