@@ -9,6 +9,7 @@ from daskmiml.data.bags import Bags
 from daskmiml.discovery.learner import Learner
 from daskmiml.discovery.scorer import Scored
 from daskmiml.runtime.arrays import Numbers
+from daskmiml.scoring.logistic import sigmoid
 
 PIECE_ROWS = 1000  # a larger batch is learned from in pieces, or its rows could leave the history unreviewed
 
@@ -34,6 +35,12 @@ class BatchResult(NamedTuple):
         The names of the labels that this batch led to.
     drift : dict of str to float
         The known labels whose share has newly moved, and by what factor.
+    probabilities : ndarray of shape (n_rows, n_labels)
+        The chance of each label.
+    themes : list of str
+        The names of the themes that this batch led to.
+    label_keys : list of str
+        For each column, what `MuPND.label_of_key` takes to say what that label is called later.
     """
 
     ids: np.ndarray
@@ -44,6 +51,9 @@ class BatchResult(NamedTuple):
     flagged: np.ndarray
     discovered: list[str]
     drift: dict[str, float]
+    probabilities: np.ndarray
+    themes: list[str]
+    label_keys: list[str]
 
 
 def learn_from_batch(learner: Learner, bags: Bags, scored: Scored) -> BatchResult:
@@ -51,6 +61,7 @@ def learn_from_batch(learner: Learner, bags: Bags, scored: Scored) -> BatchResul
     if isinstance(bags.id_column, Numbers):
         bags = replace(bags, id_column=learner.n_seen + np.arange(len(bags)))
     label_names = learner.names.labels()
+    label_keys = learner.names.keys()
     scores = learner.names.by_label(scored.scores)
     flagged = learner.is_flagged(scored.novelty)
     earlier_drift = learner.drift
@@ -64,7 +75,10 @@ def learn_from_batch(learner: Learner, bags: Bags, scored: Scored) -> BatchResul
         predicted=(scores > 0).astype(int),
         novelty=scored.novelty,
         flagged=flagged,
-        discovered=discovered,
+        discovered=[name for name in discovered if name not in learner.names.themes()],
+        themes=[name for name in discovered if name in learner.names.themes()],
+        probabilities=sigmoid(scores),
+        label_keys=label_keys,
         drift={name: factor for name, factor in learner.drift.items() if name not in earlier_drift},
     )
 

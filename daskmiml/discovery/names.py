@@ -4,6 +4,7 @@ A column keeps its place for life, so a rejected or merged topic is still recogn
 """
 
 from dataclasses import dataclass, field
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from daskmiml.components import component
 from daskmiml.errors import InputError, some
 
 NAMES_IN_ERRORS = 8  # more would bury the message
+KEY_MARK = "|"  # starts a topic's key, since no label's name has it
 
 
 @component("discovery")
@@ -54,19 +56,35 @@ class Names:
     known: list[str]
     topics: list[str | None] = field(default_factory=list)  # None is rejected; equal names are merged
     records: list[Discovery] = field(default_factory=list)  # one for each topic
+    former_names: dict[str, int] = field(default_factory=dict)  # the topics, for results that were stored without keys
 
     def labels(self) -> list[str]:
-        distinct = dict.fromkeys([*self.known, *self.topics])
-        return [name for name in distinct if name is not None]
+        return list(dict.fromkeys([*self.known, *self._labelling_topics().values()]))
 
     def discoveries(self) -> dict[str, Discovery]:
         merged: dict[str, Discovery] = {}
-        for name, record in zip(self.topics, self.records, strict=True):
+        for topic, name in self._labelling_topics().items():
+            record = self.records[topic]
             if name in merged:
                 merged[name] = _with_more_support(merged[name], record.support)
-            elif name is not None and name not in self.known:
+            elif name not in self.known:
                 merged[name] = record
         return merged
+
+    def themes(self) -> dict[str, Discovery]:
+        named = zip(self.topics, self.records, strict=True)
+        return {name: record for name, record in named if name is not None and record.within is not None}
+
+    def keys(self) -> list[str]:
+        """For each label, a text that stands for it whatever it is called later."""
+        topic_keys = {name: f"{KEY_MARK}{topic}" for topic, name in reversed(self._labelling_topics().items())}
+        return [name if name in self.known else topic_keys[name] for name in self.labels()]
+
+    def label_of_key(self, key: str) -> str | None:
+        if key in self.known:
+            return key
+        topic = int(key.removeprefix(KEY_MARK)) if key.startswith(KEY_MARK) else self.former_names.get(key)
+        return None if topic is None else self.topics[topic]
 
     def known_label_of_topic(self) -> list[int | None]:
         """For each topic, the column of the known label that has its name, if any has."""
@@ -79,17 +97,17 @@ class Names:
         lowest = column_scores.min(initial=0)
         scores = np.full((len(column_scores), len(labels)), lowest, column_scores.dtype)
         scores[:, :n_known] = column_scores[:, :n_known]
-        for column, name in enumerate(self.topics, n_known):
-            if name is not None:
-                label_scores = scores[:, labels.index(name)]
-                np.maximum(label_scores, column_scores[:, column], out=label_scores)
+        for topic, name in self._labelling_topics().items():
+            label_scores = scores[:, labels.index(name)]
+            np.maximum(label_scores, column_scores[:, n_known + topic], out=label_scores)
         return scores
 
     def add(self, record: Discovery) -> str:
         """Name a new topic."""
-        name = f"new-{len(self.topics) + 1}"
-        while name in self.known or name in self.topics:
-            name += "'"
+        kind = "new" if record.within is None else "theme"
+        taken = {*self.known, *self.topics, *self.former_names}
+        name = next(f"{kind}-{number}" for number in count(1) if f"{kind}-{number}" not in taken)
+        self.former_names[name] = len(self.topics)
         self.topics.append(name)
         self.records.append(record)
         return name
@@ -97,8 +115,8 @@ class Names:
     def add_support(self, column_scores: np.ndarray) -> None:
         """Count the rows that are predicted to have each topic."""
         is_predicted = column_scores[:, len(self.known) :] > 0
-        for topic, count in enumerate(is_predicted.sum(axis=0).tolist()):
-            self.records[topic] = _with_more_support(self.records[topic], count)
+        for topic, n_rows in enumerate(is_predicted.sum(axis=0).tolist()):
+            self.records[topic] = _with_more_support(self.records[topic], n_rows)
 
     def set_typical_ids(self, topic: int, ids: list[str]) -> None:
         self.records[topic] = self.records[topic]._replace(typical_ids=ids)
@@ -107,7 +125,7 @@ class Names:
         if not isinstance(name, str) or not name.strip() or "|" in name:
             raise InputError(f"a label's name must be text, not blank and without '|', got {name!r}")
         stripped = name.strip()
-        if stripped in self.labels() and stripped != label:
+        if stripped in [*self.known, *self.topics] and stripped != label:
             raise InputError(f"there already is a label {name!r}; to join the two, merge them")
         self._set_name(label, stripped)
 
@@ -115,16 +133,31 @@ class Names:
         if into not in self.labels() or into == label:
             choices = some(self.labels(), NAMES_IN_ERRORS)
             raise InputError(f"there is no other label {into!r} to merge into, only {choices}")
+        if label in self.themes():
+            self.promote(label)
         self._set_name(label, into)
+
+    def promote(self, theme: str) -> None:
+        if theme not in self.themes():
+            choices = some(self.themes(), NAMES_IN_ERRORS) or "none"
+            raise InputError(f"{theme!r} isn't a theme; those are {choices}")
+        topic = self.topics.index(theme)
+        self.records[topic] = self.records[topic]._replace(within=None)
 
     def reject(self, label: str) -> None:
         self._set_name(label, None)
 
     def _set_name(self, label: str, name: str | None) -> None:
-        if label not in self.discoveries():
-            choices = some(self.discoveries(), NAMES_IN_ERRORS) or "none"
-            raise InputError(f"{label!r} isn't a discovered label; those are {choices}")
+        found = [*self.discoveries(), *self.themes()]
+        if label not in found:
+            choices = some(found, NAMES_IN_ERRORS) or "none"
+            raise InputError(f"{label!r} isn't a discovered label or a theme; those are {choices}")
         self.topics = [name if old == label else old for old in self.topics]
+
+    def _labelling_topics(self) -> dict[int, str]:
+        """The names of the topics that are neither rejected nor themes."""
+        named = enumerate(zip(self.topics, self.records, strict=True))
+        return {topic: name for topic, (name, record) in named if name is not None and record.within is None}
 
 
 def _with_more_support(record: Discovery, n_rows: int) -> Discovery:

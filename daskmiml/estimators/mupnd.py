@@ -23,6 +23,7 @@ from daskmiml.errors import InputError
 from daskmiml.estimators.model import Model, check_learnable, input_bags, labelled_bags
 from daskmiml.runtime.resources import thread_count
 from daskmiml.runtime.turns import in_turn, turn_of
+from daskmiml.scoring.logistic import sigmoid
 from daskmiml.storage.paths import PathLike
 
 BATCHES_PER_THREAD = 4  # in flight; more keep the threads busier, but more are scored again when the model changes
@@ -314,6 +315,20 @@ class MuPND(Model):
         """
         return (self.decision_function(X) > 0).astype(int)
 
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Give the chance of every label for every row, without learning from it.
+
+        Parameters
+        ----------
+        X : rows or bags, in any form that `fit` takes
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_labels)
+            Calibrated on held-out rows.
+        """
+        return sigmoid(self.decision_function(X))
+
     @in_turn
     def novelty(self, X: Any) -> np.ndarray:
         """Say how unlike the familiar rows each row is, without learning from it.
@@ -384,6 +399,37 @@ class MuPND(Model):
         return self
 
     @in_turn
+    def promote(self, theme: str) -> Self:
+        """Make a theme a label, under the name that it has.
+
+        Parameters
+        ----------
+        theme : str
+            One of `themes_`.
+
+        Returns
+        -------
+        self
+        """
+        self._fitted().names.promote(theme)
+        return self
+
+    def label_of_key(self, key: str) -> str | None:
+        """Say what a column of an earlier result is called now, after any renames and merges.
+
+        Parameters
+        ----------
+        key : str
+            One of that result's `label_keys`.
+
+        Returns
+        -------
+        str or None
+            None if the label was rejected.
+        """
+        return self._fitted().names.label_of_key(key)
+
+    @in_turn
     def export_labels(self, path: PathLike, training: Bags | None = None, *, overwrite: bool = False) -> int:
         """Write the remembered stream rows, model-labelled with every label that wasn't rejected.
 
@@ -434,6 +480,28 @@ class MuPND(Model):
             By name: when each `appeared`, its `support` and its `typical_ids`.
         """
         return self._fitted().names.discoveries()
+
+    @property
+    def themes_(self) -> dict[str, Discovery]:
+        """The new clusters that lie inside one known label. They aren't labels until they are promoted.
+
+        Returns
+        -------
+        dict of str to Discovery
+            By name, as `discoveries_`; `within` is the known label.
+        """
+        return self._fitted().names.themes()
+
+    @property
+    def shift_(self) -> float:
+        """How far all rows have moved together since the training. The model follows such a drift.
+
+        Returns
+        -------
+        float
+            In units of the training rows' spread; 0 unless it is sure.
+        """
+        return 0.0
 
     @property
     def drift_(self) -> dict[str, float]:

@@ -17,6 +17,7 @@ from daskmiml.data.held import HeldBags
 from daskmiml.discovery.detector import Detector
 from daskmiml.discovery.features import FeatureMap
 from daskmiml.discovery.learner import Learner
+from daskmiml.discovery.names import Names
 from daskmiml.discovery.rows import Rows
 from daskmiml.discovery.schedule import Schedule
 from daskmiml.discovery.scorer import Scorer
@@ -50,7 +51,6 @@ UNCHANGED = {
     "MapSettings": "stream-feature-settings",
     "MedoidKNN": "medoid-knn",
     "MedoidSVM": "medoid-svm",
-    "Names": "stream-label-names",
     "Scaling": "scaling",
     "Search": "search-settings",
     "Sketcher": "sketcher",
@@ -153,6 +153,14 @@ def _mupnd(parameters: Fields, fitted: Fields) -> MuPND:
 @_was("Learner")
 def _learner(plan: StreamSettings, estimates: Any, shifts: Any, **others: Any) -> Learner:
     return Learner(settings=plan, reference_estimates=estimates, drift=shifts, **others)
+
+
+@_was("Names")
+def _names(topics: list[str | None], **others: Any) -> Names:
+    """Its results name a topic as it was called then: by its first name or, unless renamed twice, by its last."""
+    first_names = {f"new-{topic + 1}": topic for topic in range(len(topics))}
+    last_names = {name: topic for topic, name in enumerate(topics) if name is not None}
+    return Names(topics=topics, former_names=first_names | last_names, **others)
 
 
 @_was("Plan")
