@@ -72,5 +72,6 @@ def test_a_stream_resumes_with_the_features_and_the_output_that_it_had(run, here
     write("incoming/tuesday.csv", "bag_id,start,f0\nlate,4.1,-3\n")
     assert "Took 1 new bag;" in run("stream", "train.csv", "incoming", "--state", "state", "--out", "out.csv")
     after = pd.read_csv("out.csv")
-    pd.testing.assert_frame_equal(after[: len(before)], before)
+    pd.testing.assert_frame_equal(after[: len(before)].drop(columns="probability"), before)
+    assert after.probability.isna().tolist() == [True] * len(before) + [False] * 2
     assert after[len(before) :].label.tolist() == ["b", "a"]

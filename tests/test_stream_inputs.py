@@ -9,6 +9,7 @@ import pytest
 from conftest import write
 
 import daskmiml as dm
+from daskmiml.workflows import stream_run
 
 COMMAND = "stream", "train.csv", "in", "--state", "state", "--out", "out.csv"
 
@@ -89,7 +90,7 @@ def test_changed_labels_are_noticed_in_the_input(run, refused):
     batch("in/named.csv", 2, bag_id=list("abcdef"), labels=["sea", "sand", *[None] * 4])
     assert "labels of the 6 bags already taken" in refused(*COMMAND)
     Path("in/named.csv").rename("in/corrected.csv")
-    assert "Took 6 new" in run(*COMMAND)
+    assert "Took 2 new" in run(*COMMAND)  # both labelled bags, since the first says that it lacks the new label
     assert "sand" in dm.load("state").label_names_
 
 
@@ -126,3 +127,106 @@ def test_a_model_inside_the_state_folder_outlives_a_checkpoint(run):
     batch("in/more.csv", 4)
     run(*COMMAND)
     assert (dm.load("state/monday").n_seen_, dm.load("state").n_seen_) == (12, 18)
+
+
+def read(*names):
+    return pd.concat([pd.read_csv(f"in/{name}.csv") for name in names])
+
+
+def listed_ids():
+    return pd.read_csv("out.csv").query("rank == 1").bag_id.tolist()
+
+
+@pytest.mark.parametrize("keeps_the_originals", [False, True])
+def test_bags_with_ids_are_taken_once_however_files_are_merged_or_cut(run, keeps_the_originals):
+    batch("in/more.csv", 3, bag_id=list("ghijkl"))
+    run(*COMMAND)
+    batch("fresh.csv", 4, 3, bag_id=list("xyz"))
+    merged = pd.concat([read("more", "named"), pd.read_csv("fresh.csv")]).sample(frac=1, random_state=0)
+    merged.to_parquet("in/all.parquet", index=False)
+    read("named")[:2].to_csv("in/head.csv", index=False)
+    read("more")[3:].to_csv("in/tail.csv", index=False)
+    if not keeps_the_originals:
+        Path("in/more.csv").unlink()
+        Path("in/named.csv").unlink()
+    said = run(*COMMAND, "--batch-size", 2)
+    assert "Passed over 12 bags of all.parquet" in said
+    assert "Took 3 new" in said
+    assert sorted(listed_ids()[6:]) == list("abcdefghijklxyz")
+    assert "Took 0 new" in run(*COMMAND)
+
+
+def test_exports_that_overlap_give_each_bag_once_even_in_one_run(run):
+    batch("all.csv", 3, 10, bag_id=list("qrstuvwxyz"))
+    for start in (0, 2, 4):
+        pd.read_csv("all.csv")[start : start + 6].to_csv(f"in/week{start}.csv", index=False)
+    run(*COMMAND)
+    assert listed_ids()[12:] == list("qrstuvwxyz")
+
+
+def test_rows_without_ids_are_followed_through_merges_and_splits(run):
+    batch("in/second.csv", 3)
+    run(*COMMAND)
+    batch("in/third.csv", 4, 2)
+    for target, sources in {"week": ("third", "second", "latest"), "month": ("week", "later")}.items():
+        batch("in/later.csv", 5, 4)
+        read(*sources).to_csv(f"in/{target}.csv", index=False)
+        for name in {*sources, "later"}:
+            Path(f"in/{name}.csv").unlink()
+        run(*COMMAND)
+    assert len(set(listed_ids())) == len(listed_ids()) == 12 + 6 + 2 + 4
+    read("month")[:9].to_csv("in/first half.csv", index=False)
+    read("month")[9:].to_csv("in/second half.csv", index=False)
+    Path("in/month.csv").unlink()
+    assert "Took 0 new" in run(*COMMAND)
+
+
+def test_rows_without_ids_that_repeat_a_file_which_is_still_there_are_taken_aloud(run):
+    read("latest")[:4].to_csv("in/again.csv", index=False)
+    said = run(*COMMAND)
+    assert "again.csv repeats 4 rows of latest.csv" in said
+    assert "Took 4 new" in said
+
+
+def test_rows_with_few_possible_values_are_new_though_a_deleted_file_had_them(run):
+    ratings = pd.DataFrame(np.random.default_rng(0).integers(2, 4, (60, 2))).add_prefix("f")
+    ratings.to_csv("in/monday.csv", index=False)
+    run(*COMMAND)
+    Path("in/monday.csv").unlink()
+    ratings[20:24].to_csv("in/tuesday.csv", index=False)
+    assert "Took 4 new" in run(*COMMAND)
+
+
+def test_a_run_that_stops_among_repeated_bags_goes_on_to_the_same_end(run, monkeypatch):
+    batch("fresh.csv", 4, bag_id=list("uvwxyz"))
+    pd.concat([read("named"), pd.read_csv("fresh.csv")]).sort_index(kind="stable").to_csv("in/mixed.csv", index=False)
+    monkeypatch.setattr(stream_run, "CHECKPOINT_SECONDS", 0)
+
+    def stop_at_the_second_batch(_model, result):
+        if "w" in result.ids.tolist():
+            raise SystemExit
+
+    with monkeypatch.context() as patch:
+        patch.setattr("daskmiml.cli.stream.tell", stop_at_the_second_batch)
+        with pytest.raises(SystemExit):
+            run(*COMMAND, "--batch-size", 2)
+    assert "Took 4 new" in run(*COMMAND, "--batch-size", 2)
+    assert listed_ids()[12:] == list("uvwxyz")
+
+
+def test_a_quiet_day_in_any_format_is_passed(run):
+    nothing = read("latest")[:0]
+    write("in/0-header.csv", "f0,f1\n")
+    write("in/1-no bytes.csv", "")
+    write("in/2-blank rows.csv", "\ufefff0,f1\r\n,\r\n\r\n")
+    write("in/3-newline.csv", "\n")
+    write("in/4.jsonl", "")
+    write("in/5.arff", "@relation quiet\n@attribute f0 numeric\n@attribute f1 numeric\n@data\n")
+    nothing.to_parquet("in/6.parquet")
+    nothing.to_excel("in/7.xlsx", index=False)
+    nothing.to_csv("in/8.csv.gz", index=False)
+    Path("in/9-folder").mkdir()
+    batch("in/z.csv", 7, 2)
+    assert "Took 2 new" in run(*COMMAND)
+    batch("in/1-no bytes.csv", 8, 3)
+    assert "Took 3 new" in run(*COMMAND)

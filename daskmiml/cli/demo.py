@@ -76,7 +76,7 @@ def _discover_digits(with_report: bool) -> list[Any]:
     import numpy as np
 
     from daskmiml.data.digits import digit_images
-    from daskmiml.workflows.stream_report import stream_sections
+    from daskmiml.workflows.stream_report import timeline_section, topic_sections
 
     images = digit_images()
     digits = np.asarray(images.labels).argmax(axis=1)
@@ -100,7 +100,8 @@ def _discover_digits(with_report: bool) -> list[Any]:
     if not with_report:
         return []
     novelty, flagged = map(np.concatenate, zip(*results, strict=True))
-    return stream_sections(novelty, flagged, model.discoveries_, lambda ids: _images(images[np.isin(images.ids, ids)]))
+    topics = topic_sections(model, draw=lambda ids: _images(images[np.isin(images.ids, ids)]))
+    return [*topics, timeline_section(model, novelty, flagged)]
 
 
 def _images(bags: Any) -> list[Any]:

@@ -9,6 +9,7 @@ import daskmiml as dm
 from daskmiml.cli import options
 from daskmiml.cli.console import say
 from daskmiml.cli.options import Command
+from daskmiml.cli.stream import predict_with_a_stream
 from daskmiml.errors import InputError, counted
 
 if TYPE_CHECKING:
@@ -112,14 +113,15 @@ def fit(
 @options.runs_on_dask
 @options.uses_scratch
 def predict(model: str, data: str, listing: dict[str, Any], overwrite: bool, reading: dict[str, Any]) -> None:
-    """Rank the labels of every bag in DATA with a saved MODEL."""
+    """Rank the labels of every bag in DATA with a saved MODEL, which may be a stream's state folder."""
     from daskmiml.storage.paths import locate
     from daskmiml.storage.records import read_record
 
     ranking = _checked_listing(listing, overwrite)
     loaded = dm.load(model)
-    if not hasattr(loaded, "predict_proba"):
-        raise InputError(f"{model} is a stream model; `daskmiml stream` runs those")
+    if isinstance(loaded, dm.MuPND):
+        predict_with_a_stream(loaded, data, listing, ranking, reading)
+        return
     bags = options.read_data(data, reading, model=loaded)
     _list(loaded, bags, None, lambda: f"{bags.digest()} {read_record(locate(model))}", ranking)
 

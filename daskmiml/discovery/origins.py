@@ -54,7 +54,7 @@ def _title_columns(bags: Bags) -> list[str]:
 
 def _first_filled(bags: Bags, columns: list[str], tidy: Callable[[str], str]) -> np.ndarray:
     """For each bag, from the first of these columns in which `tidy` leaves something."""
-    texts = np.zeros(len(bags), TEXT)
+    texts: np.ndarray = np.zeros(len(bags), TEXT)
     for name in columns:
         cells = bags.carried_columns[name][bags.offsets[:-1]].tolist()
         tidied = {cell: tidy(cell) for cell in set(cells)}

@@ -78,6 +78,12 @@ def merge_fingerprints(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return merged
 
 
+def row_hashes(x: np.ndarray) -> np.ndarray:
+    """A uint64 for each row's values as float32, which is as much of them as every file format keeps."""
+    word_factors = _odd_numbers(np.random.default_rng(0), x.shape[1])
+    return _hashes(x.astype(np.float32, copy=False), word_factors)
+
+
 def _odd_numbers(rng: np.random.Generator, count: int) -> np.ndarray:
     return rng.integers(2**64, size=count, dtype=np.uint64) | np.uint64(1)
 

@@ -133,7 +133,9 @@ def _pictures(bag: Bags, scored: Scored, label_name: str) -> list[Picture]:
     pictures = []
     if positions := find_positions(columns):
         pictures.append(heat_map(positions, scored, description))
-    if times := find_times(columns):
+    times = find_times(columns)
+    is_a_documents_date = times and bag.has_text and len(np.unique(times.starts)) == 1
+    if times and not is_a_documents_date:
         pictures.append(timeline(times, scored, description))
     return pictures
 

@@ -32,12 +32,12 @@ from daskmiml.members.ensemble import Ensemble, WeightedMember
 from daskmiml.members.heads import RidgeHead
 from daskmiml.members.witness import Witness
 from daskmiml.storage.trees import Fields
+from daskmiml.workflows.stream_state import Checkpoint
 
 # The tags of the types whose fields are still the same.
 UNCHANGED = {
     "BestInstance": "best-instance",
     "Calibration": "calibration",
-    "Checkpoint": "stream-checkpoint",
     "Classifier": "stream-classifier",
     "Discovery": "discovery",
     "ForestSettings": "forest-settings",
@@ -143,6 +143,12 @@ def _medoids(values: Any, offsets: Any) -> Bags:
 
 
 # Streams
+
+
+@_was("Checkpoint")
+def _checkpoint(model: MuPND, **others: Any) -> Checkpoint:
+    first_names = [f"new-{topic + 1}" for topic in range(model.max_labels)]
+    return Checkpoint(model=model, followed_names=[*first_names, *model.discoveries_], **others)
 
 
 @_was("MuPND")

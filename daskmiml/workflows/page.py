@@ -31,6 +31,7 @@ class Card(NamedTuple):
     pictures: list[Picture]
     header: list[str]
     rows: list[list[str]]
+    facts: dict[str, str] | None = None  # by their headings
 
 
 class Section(NamedTuple):

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 
 from daskmiml.components import component
 from daskmiml.data.bags import Bags
+from daskmiml.discovery.origins import dates_and_titles
 from daskmiml.formats.documents import embedded
 from daskmiml.formats.files import File, files_of, natural_order
 from daskmiml.formats.sources import is_readable, is_store
@@ -19,7 +20,7 @@ from daskmiml.runtime.arrays import held_if_small, natural_blocks, total_bytes
 from daskmiml.storage.digests import digest
 from daskmiml.storage.paths import PathLike, Place, filesystem, is_path, locate, names_in
 from daskmiml.storage.records import RECORD
-from daskmiml.text.passages import TEXT_COLUMN
+from daskmiml.text.passages import SPAN_COLUMN, TEXT_COLUMN
 
 STRETCH_BYTES = 16_000_000
 
@@ -36,9 +37,11 @@ class Taken(NamedTuple):
     first: int | None = None  # of the first bag's instances, which rules out most other sources at once
     n_labels: int = 0  # that it had at first; a label that a store gains later is unknown for all earlier bags
     origin: str | None = None  # its first name, made unique, which bags without ids are called by
+    is_in_the_ledger: bool = False  # format 1 had none
+    is_a_correction: bool = False  # it gives earlier bags other labels, so all its labelled bags are taught
 
     def restarted(self, *, with_labels: bool) -> "Taken":
-        return Taken(ids=0, labels=0 if with_labels else None, n_labels=self.n_labels, origin=self.origin)
+        return self._replace(n_bags=0, digest=0, stamp="", ids=0, labels=0 if with_labels else None, first=None)
 
     def then(self, bags: Bags) -> "Taken":
         """With the next bags of the source. The checksums don't depend on how it is cut into batches."""
@@ -49,7 +52,7 @@ class Taken(NamedTuple):
             n_bags=self.n_bags + len(bags),
             digest=checksum(bags, self.digest),
             ids=None if self.ids is None else _of_items(ids_and_sizes, self.ids),
-            labels=None if self.labels is None else _of_items(_label_names(bags, self.n_labels), self.labels),
+            labels=None if self.labels is None else _of_items(labels_by_bag(bags, self.n_labels), self.labels),
             first=self.first if self.n_bags else checksum(bags[:1]),
         )
 
@@ -91,14 +94,16 @@ def stamp(source: PathLike, options: dict[str, Any]) -> str:
     return digest(given, [filesystem(file).ukey(str(file)) for file in files if file.exists()])
 
 
-def in_batches(bags: Bags, first: int, size: int) -> Iterator[Bags]:
-    """The bags from `first` on. A store is read many batches at a time, so that few chunks are read twice."""
+def in_batches(bags: Bags, rows: np.ndarray, size: int) -> Iterator[Bags]:
+    """The bags at `rows`. A store is read many batches at a time, so that few chunks are read twice."""
     step = size * max(STRETCH_BYTES * len(bags) // (size * total_bytes(bags.instance_column) + 1), 1)
-    for top in range(first, len(bags), step):
-        stretch = embedded(bags[top : top + step])
-        stretch = replace(stretch, instance_column=held_if_small(stretch.instance_column))
-        if stretch.has_text:
-            stretch = replace(stretch, carried_columns=dict(stretch.carried))
+    wanted = [*dates_and_titles(bags), *([TEXT_COLUMN, SPAN_COLUMN] if bags.has_text else [])]
+    bags = replace(bags, carried_columns={name: bags.carried_columns[name] for name in wanted})
+    for top in range(0, len(rows), step):
+        stretch = embedded(bags[rows[top : top + step]])
+        stretch = replace(
+            stretch, instance_column=held_if_small(stretch.instance_column), carried_columns=dict(stretch.carried)
+        )
         yield from (stretch[start : start + size] for start in range(0, len(stretch), size))
 
 
@@ -117,17 +122,7 @@ def checksum(bags: Bags, before: int = 0) -> int:
     return before
 
 
-def _files_that_tell(place: Place) -> list[Place]:
-    """A store's record changes with every write. A folder's own date says nothing of its files."""
-    if is_store(place):
-        return [place / RECORD]
-    if not place.is_dir():
-        return [place]
-    with files_of(place) as files:
-        return [file.place for file in files]
-
-
-def _label_names(bags: Bags, n_labels: int) -> Iterator[list[list[str]] | None]:
+def labels_by_bag(bags: Bags, n_labels: int) -> Iterator[list[list[str]] | None]:
     """Each bag's labels, and those of the first `n_labels` that are unknown for it."""
     names = bags.label_names
 
@@ -138,6 +133,16 @@ def _label_names(bags: Bags, n_labels: int) -> Iterator[list[list[str]] | None]:
 
     rows = zip(bags.labelled, by_bag(bags.labels.positive), by_bag(bags.labels.unknown[:, :n_labels]), strict=True)
     return ([positive, unknown] if is_labelled else None for is_labelled, positive, unknown in rows)
+
+
+def _files_that_tell(place: Place) -> list[Place]:
+    """A store's record changes with every write. A folder's own date says nothing of its files."""
+    if is_store(place):
+        return [place / RECORD]
+    if not place.is_dir():
+        return [place]
+    with files_of(place) as files:
+        return [file.place for file in files]
 
 
 def _of_items(items: Iterable[Any], before: int) -> int:

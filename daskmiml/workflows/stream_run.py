@@ -1,43 +1,46 @@
 """Run a stream from files, so that it can be killed at any moment and carried on.
 
 Results go into numbered parts in the state folder. A checkpoint holds the model, how much of each source it has
-taken and which parts count, all in one atomic write. The output file is put together from those parts.
+taken and which parts count, all in one atomic write. The output file is put together from those parts on
+every run, under the names that the labels have then.
 """
 
-import io
 import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import tee
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet
 
 from daskmiml.data.bags import Bags
-from daskmiml.errors import DaskMIMLError, InputError, StoreError, counted, some
+from daskmiml.discovery.origins import from_file
+from daskmiml.errors import DaskMIMLError, InputError, counted, some
 from daskmiml.estimators.model import for_the_model
 from daskmiml.estimators.mupnd import BatchResult, MuPND
 from daskmiml.formats.documents import embedded
 from daskmiml.formats.faults import NoRowsError
 from daskmiml.formats.options import BY_FORMAT, LABEL_CELLS, ReadOptions, Request
-from daskmiml.formats.output import is_parquet, ranking_output, ranking_table, stream_tables
+from daskmiml.formats.output import is_parquet, ranking_output, stream_tables
 from daskmiml.formats.reading import read_source
 from daskmiml.formats.sources import is_store
 from daskmiml.runtime.arrays import Numbers
 from daskmiml.runtime.progress import current_listener, enter_stage
-from daskmiml.scoring.ordering import listed
-from daskmiml.storage.files import Output, write_file
+from daskmiml.storage.files import Output
 from daskmiml.storage.folders import Folder, check_destination
 from daskmiml.storage.locks import locked
-from daskmiml.storage.paths import PathLike, Place, existing, locate, read_file
+from daskmiml.storage.paths import PathLike, Place, existing, locate
 from daskmiml.workflows.loading import load_tree
 from daskmiml.workflows.stream_inputs import Listing, Taken, in_batches, list_sources, stamp
+from daskmiml.workflows.stream_ledger import Fingerprints, Ledger
 from daskmiml.workflows.stream_outputs import OwnOutputs
+from daskmiml.workflows.stream_parts import Parts
 from daskmiml.workflows.stream_progress import Progress
+from daskmiml.workflows.stream_report import render_stream
+from daskmiml.workflows.stream_results import shown_table, stored_table
 from daskmiml.workflows.stream_state import KIND as STATE
 from daskmiml.workflows.stream_state import Checkpoint
 
@@ -59,11 +62,6 @@ def editing(state: PathLike) -> Iterator[MuPND]:
         checkpoint.save(state, lock)
 
 
-class Report(NamedTuple):
-    output: Output
-    render: Callable[[MuPND, Iterator[pa.Table]], bytes]  # from the model and all results so far
-
-
 @dataclass
 class Run:
     state: str
@@ -75,18 +73,17 @@ class Run:
     tell: Callable[[MuPND, BatchResult], None]
     say: Callable[[str], None]
     overwrite: bool = False
-    report: Report | None = None
+    report: Output | None = None
 
     def follow(self, model: MuPND, training: str, source: str) -> tuple[MuPND, int]:
         """Take what is new in `source`. Return the model, and the number of bags taken."""
         self._place = locate(self.state)
         self._saved_at = time.monotonic()
-        self._waiting: list[pa.Table] = []
         self._has_news = False  # for the checkpoint, besides results
         self._said: set[str] = set()
         self._own_outputs = OwnOutputs(self._place)
         self._ranking = ranking_output(self.out, overwrite=self.overwrite)
-        self._outputs = [self._ranking, *([self.report.output] if self.report else [])]
+        self._outputs = [self._ranking, *([self.report] if self.report else [])]
         existing(source)
         if check_destination(self.state, STATE, overwrite=True) is None:  # fail before there is a folder to leave
             existing(training)
@@ -94,6 +91,8 @@ class Run:
                 output.check()
         with locked(self._place) as self._lock:
             self._checkpoint = self._open(model, training)
+            self._results = Parts(self._place, "", self._checkpoint.parts)
+            self._ledger_parts = Parts(self._place, "ledger-", self._checkpoint.ledger)
             n_before = self._checkpoint.model.n_seen_
             beside = [
                 self.reading.get("labels"),
@@ -105,18 +104,14 @@ class Run:
                 self.say(f"Passed over {some(listing.passed_over)}: hidden, or not of a known format")
             self._take_all(listing)
             if self.report:
-                with self._own_outputs.writing(self.report.output) as file:
-                    file.write(self.report.render(self._checkpoint.model, self.tables()))
+                with self._own_outputs.writing(self.report) as file:
+                    file.write(render_stream(self._checkpoint.model, self.tables()))
         return self._checkpoint.model, self._checkpoint.model.n_seen_ - n_before
 
     def tables(self) -> Iterator[pa.Table]:
         """All results so far, a part at a time."""
-        for number, checksum in enumerate(self._checkpoint.parts):
-            part = self._part(number)
-            content = read_file(part) if part.exists() else b""
-            if zlib.crc32(content) != checksum:
-                raise StoreError(f"{part} is missing or damaged")
-            yield pyarrow.parquet.read_table(pa.BufferReader(content))
+        checkpoint = self._checkpoint
+        return (shown_table(stored, checkpoint.model, checkpoint.followed_names) for stored in self._results)
 
     def _open(self, model: MuPND, training: str) -> Checkpoint:
         record = check_destination(self.state, STATE, overwrite=True)
@@ -189,11 +184,19 @@ class Run:
 
     def _take_all(self, listing: Listing) -> None:
         taken = self._checkpoint.taken
-        progress = Progress(taken, self._checkpoint.origins, listing, self._read_input, self.use_labels)
+        progress = Progress(
+            taken=taken,
+            origins=self._checkpoint.origins,
+            ledger=Ledger(self._ledger_parts),
+            listing=listing,
+            read=self._read_input,
+            use_labels=self.use_labels,
+            say=self.say,
+        )
         for name, place in listing.sources.items():
             try:
                 mark = stamp(place, {**self.reading, "labels": None})
-                if mark == taken.get(name, Taken()).stamp:
+                if name in taken and mark == taken[name].stamp and taken[name].is_in_the_ledger:
                     continue
                 bags = self._read_input(place)
                 taken[name], earlier_name = progress.recognise(name, bags)
@@ -204,47 +207,51 @@ class Run:
                 raise
             if earlier_name is not None:
                 self.say(f"{name} starts with {counted(taken[name].n_bags, 'bag')} already taken from {earlier_name}")
-            self._take(name, bags, prefix=f"{taken[name].origin}:" if listing.is_a_folder else "")
+            self._take(name, bags, progress)
             taken[name] = taken[name]._replace(stamp=mark)
             self._has_news = True
         self._finish()
 
-    def _take(self, name: str, bags: Bags, prefix: str) -> None:
-        checkpoint = self._checkpoint
+    def _take(self, name: str, bags: Bags, progress: Progress) -> None:
+        model = self._checkpoint.model
+        taken = self._checkpoint.taken
         listener = current_listener()
-        has_ids = not isinstance(bags.id_column, Numbers)
+        enter_stage(FOLLOWING)
+        fingerprints = Fingerprints.of(bags, with_labels=self.use_labels)
+        rows = progress.new_rows(name, bags, fingerprints)
+        prefix = f"{taken[name].origin}:" if progress.listing.is_a_folder else ""
         bags = replace(bags, id_column=bags.ids)
 
         def as_fed(batch: Bags) -> Bags:
             """The checksums are of the source as it is, so that they hold under another name."""
-            batch = batch if self.use_labels else batch.with_labels(None)
-            if has_ids:
+            batch = from_file(batch if self.use_labels else batch.with_labels(None), name)
+            if fingerprints.has_ids:
                 return batch
             return replace(batch, id_column=np.strings.add(prefix, batch.ids) if prefix else Numbers(len(batch)))
 
-        enter_stage(FOLLOWING)
-        batches, fed = tee(in_batches(bags, checkpoint.taken[name].n_bags, self.batch_size))
-        for batch, result in zip(batches, checkpoint.model.process_stream(map(as_fed, fed)), strict=True):
-            checkpoint.taken[name] = checkpoint.taken[name].then(batch)
+        batches, fed = tee(in_batches(bags, rows, self.batch_size))
+        n_done = 0
+        for batch, result in zip(batches, model.process_stream(map(as_fed, fed)), strict=True):
+            n_done += len(batch)
+            start = taken[name].n_bags
+            stop = rows[n_done - 1] + 1
+            has_gaps = stop - start > len(batch)  # otherwise the batch, which is in memory, spares a reading
+            progress.advance(name, bags[start:stop] if has_gaps else batch, fingerprints)
             enter_stage(FOLLOWING)  # again, since true labels start a stage of their own
-            self._waiting.append(_table(result, self.top))
-            self.tell(checkpoint.model, result)
+            self._results.waiting.append(stored_table(result, self.top))
+            self.tell(model, result)
             if listener:
-                listener(name, checkpoint.taken[name].n_bags, len(bags))
+                listener(name, n_done, len(rows))
             if time.monotonic() > self._saved_at + CHECKPOINT_SECONDS:
                 self._commit()
+        progress.advance(name, bags[taken[name].n_bags :], fingerprints)
 
     def _commit(self) -> None:
-        checkpoint = self._checkpoint
-        if self._waiting:
-            part = io.BytesIO()
-            pyarrow.parquet.write_table(pa.concat_tables(self._waiting), part)
+        if self._results.waiting or self._has_news:
             self._lock.confirm()
-            write_file(self._part(len(checkpoint.parts)), part.getbuffer(), sync=True)
-            checkpoint.parts.append(zlib.crc32(part.getbuffer()))
-        if self._waiting or self._has_news:
-            checkpoint.save(self.state, self._lock)
-        self._waiting = []
+            self._results.write_waiting()
+            self._ledger_parts.write_waiting()
+            self._checkpoint.save(self.state, self._lock)
         self._has_news = False
         self._saved_at = time.monotonic()
 
@@ -254,26 +261,9 @@ class Run:
             with self._own_outputs.writing(self._ranking) as file:
                 stream_tables(self.tables(), file, parquet=is_parquet(self.out))
 
-    def _part(self, number: int) -> Place:
-        return self._place / "results" / f"{number:08}.parquet"
-
 
 def _of_training(bags: Bags) -> Taken:
     """Its labels are learned all at once, so unknown cells and labels without a bag count too."""
     names = sorted(bags.label_names)
     labels = zlib.crc32(f"{names} {bags.labels.under(names).digest()}".encode())
     return Taken(ids=0).then(bags)._replace(labels=labels)
-
-
-def _table(result: BatchResult, top: int) -> pa.Table:
-    bag, rank, label = listed(np.argsort(-result.scores, axis=1, kind="stable"), result.predicted, top)
-    entries = {
-        "bag": bag,
-        "rank": rank,
-        "label": label,
-        "score": result.scores[bag, label],
-        "predicted": result.predicted[bag, label] > 0,
-        "novelty": result.novelty[bag],
-        "flagged": result.flagged[bag],
-    }
-    return ranking_table(entries, result.ids, result.label_names)

@@ -20,7 +20,9 @@ class Checkpoint:
     training: Taken
     taken: dict[str, Taken] = field(default_factory=dict)
     origins: list[str] = field(default_factory=list)  # every `Taken.origin` that has been used
-    parts: list[int] = field(default_factory=list)  # their checksums
+    parts: list[int] = field(default_factory=list)  # the checksums of the results' parts
+    ledger: list[int] = field(default_factory=list)  # and of the ledger's
+    followed_names: list[str] = field(default_factory=list)  # in results without keys: those that the model can follow
     outputs: list[str] = field(default_factory=list)  # format 1 knew its files by these paths, and not by content
 
     def save(self, state: PathLike, lock: Lock) -> None:
