@@ -226,7 +226,22 @@ def test_a_quiet_day_in_any_format_is_passed(run):
     nothing.to_excel("in/7.xlsx", index=False)
     nothing.to_csv("in/8.csv.gz", index=False)
     Path("in/9-folder").mkdir()
+    write("in/10.parquet", "")
+    pd.DataFrame().to_csv("in/11.csv")
+    pd.DataFrame().to_excel("in/12.xlsx")
     batch("in/z.csv", 7, 2)
-    assert "Took 2 new" in run(*COMMAND)
+    said = run(*COMMAND)
+    assert "There are no bags in '0-header.csv', '1-no bytes.csv', '2-blank rows.csv' and 10 more" in said
+    assert "Took 2 new" in said
     batch("in/1-no bytes.csv", 8, 3)
     assert "Took 3 new" in run(*COMMAND)
+
+
+def test_a_training_store_that_was_annotated_is_refused_until_that_is_undone(run, refused):
+    command = "stream", "store", "in", "--state", "other", "--out", "other.csv"
+    dm.ingest("train.csv", "store")
+    run(*command)
+    dm.annotate("store", {"0": ["sky"]})
+    assert "labels of store have changed" in refused(*command)
+    dm.annotate("store", undo=True)
+    assert "Took 0 new" in run(*command)

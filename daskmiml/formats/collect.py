@@ -13,6 +13,7 @@ from daskmiml.errors import InputError
 from daskmiml.formats.bag_groups import BagGroups
 from daskmiml.formats.bag_labels import BagLabels
 from daskmiml.formats.cells import Coded
+from daskmiml.formats.faults import NoRowsError
 from daskmiml.formats.options import MOST_FEATURES, ReadOptions, check_limit, option
 from daskmiml.formats.schema import Schema
 from daskmiml.runtime.arrays import TEXT, Array, Numbers, subset
@@ -104,7 +105,7 @@ class Collector:
 
     def finish(self) -> Bags:
         if self._n_instances == 0:
-            raise InputError("has no rows of data")
+            raise NoRowsError("has no rows of data")
         self._set_aside()
         if self.writer:
             self.writer.wait()

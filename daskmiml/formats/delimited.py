@@ -13,6 +13,7 @@ import pyarrow.csv
 from daskmiml.errors import InputError, counted, some
 from daskmiml.formats import cells, names
 from daskmiml.formats.dialect import DELIMITERS, NO_DELIMITER, PADDED_QUOTES, Dialect, find_dialect, parse_options
+from daskmiml.formats.faults import NoRowsError
 from daskmiml.formats.files import File
 from daskmiml.formats.options import BATCH_BYTES, LONGEST_LINE, ReadOptions, option
 from daskmiml.formats.quotes import check_no_swallowed_rows, check_quotes
@@ -27,6 +28,8 @@ LARGEST_BLOCK_BYTES = 5 * LONGEST_LINE  # a row must fit in a block, and a chara
 
 def open_table(file: File, options: ReadOptions, other_delimiters: str = "") -> Table:
     text, is_whole = _head(file, options.encoding)
+    if is_whole and not text.replace('""', "").strip():  # pandas writes the quotes for a frame without columns
+        raise NoRowsError("has no rows of data")
     delimiters = options.delimiter + other_delimiters if options.delimiter else DELIMITERS
     delimiters = "".join(sorted(delimiters, key=lambda sign: sign == options.label_separator))  # that one last
     try:

@@ -12,7 +12,7 @@ from daskmiml.data.label_cells import tidy
 from daskmiml.errors import InputError
 from daskmiml.formats.cells import Coded
 from daskmiml.formats.collect import Batch, Collector
-from daskmiml.formats.faults import naming
+from daskmiml.formats.faults import NoRowsError, naming
 from daskmiml.formats.files import File
 from daskmiml.formats.options import BATCH_BYTES, Request
 from daskmiml.formats.schema import Schema
@@ -132,7 +132,7 @@ def _without_empty(bags: Bags) -> Bags:
     if has_text.all():
         return bags
     if not has_text.any():
-        raise InputError("every text is empty")
+        raise NoRowsError("every text is empty")
     is_lost = np.add.reduceat(has_text, bags.offsets[:-1]) == 0
     kept = bags.with_instances_at(has_text)
     return replace(kept, notes=[*bags.notes, *skipped_note(bags.ids[is_lost].tolist())])

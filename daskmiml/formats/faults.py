@@ -16,7 +16,7 @@ UNREADABLE = (pa.ArrowException, OSError, EOFError, UnicodeError, lzma.LZMAError
 
 
 class NoRowsError(InputError):
-    """A table has nothing but its header, which to a stream is only a quiet day."""
+    """A source has no bag, such as a table with nothing but its header, which to a stream is only a quiet day."""
 
 
 @contextmanager

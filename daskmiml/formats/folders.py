@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from daskmiml.errors import InputError, counted, some
 from daskmiml.formats import bag_files, documents, tables
+from daskmiml.formats.faults import NoRowsError
 from daskmiml.formats.files import File
 from daskmiml.formats.options import left_out_note, option
 from daskmiml.storage.paths import Place
@@ -130,5 +131,6 @@ def _with_tables(files: list[File]) -> Contents:
             raise InputError(f"{file.name}: {ADVICE[file.ending]}")
         found = some([file.name for file in files]) or "nothing"
         what = "zip members" if is_archive else "files"
-        raise InputError(f"has no tables, documents, nor .npy or .h5 files among its {what}, only {found}")
+        fault = InputError if files else NoRowsError
+        raise fault(f"has no tables, documents, nor .npy or .h5 files among its {what}, only {found}")
     return Contents(parts)

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from daskmiml.data.bags import Bags
 from daskmiml.data.labels import Labels, as_labels
 from daskmiml.errors import InputError
+from daskmiml.formats.faults import NoRowsError
 from daskmiml.formats.files import File
 from daskmiml.formats.options import MOST_FEATURES, MOST_LABELS, Request, check_limit
 from daskmiml.formats.schema import Schema
@@ -42,10 +43,10 @@ def read(file: File, request: Request) -> Bags:
         )
     except (ValueError, OverflowError) as error:
         raise InputError(f"can't be read as LibSVM: {error}") from error
-    if x.shape[0] == 0 or (counts and int(counts[1]) != x.shape[0]):
-        raise InputError(
-            f"has {x.shape[0]:,} rows, but its first line says {int(counts[1]):,}" if counts else "has no rows"
-        )
+    if counts and int(counts[1]) != x.shape[0]:
+        raise InputError(f"has {x.shape[0]:,} rows, but its first line says {int(counts[1]):,}")
+    if x.shape[0] == 0:
+        raise NoRowsError("has no rows")
     first, stop = _feature_range(x, int(counts[2]) if counts else None, request)
     check_limit(stop - first, MOST_FEATURES, "features")
     x.resize(x.shape[0], stop)

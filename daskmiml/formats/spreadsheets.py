@@ -10,6 +10,7 @@ from typing import Any
 
 from daskmiml.errors import InputError, some
 from daskmiml.formats import delimited
+from daskmiml.formats.faults import NoRowsError
 from daskmiml.formats.files import File
 from daskmiml.formats.options import ReadOptions, check_limit, option
 from daskmiml.formats.table import Table
@@ -39,10 +40,10 @@ def _sheet(file: File, wanted: str | None) -> Any:
         filled = [sheet.title for sheet in values.worksheets if _filled_cells(sheet)]
         if wanted is not None and wanted not in filled:
             raise InputError(f"has no filled sheet {wanted!r} for {option('sheet')}, only {some(filled, 20)}")
-        if wanted is None and len(filled) != 1:
-            raise InputError(
-                f"has the sheets {some(filled, 8)}; name one in {option('sheet')}" if filled else "is empty"
-            )
+        if not filled:
+            raise NoRowsError("is empty")
+        if wanted is None and len(filled) > 1:
+            raise InputError(f"has the sheets {some(filled, 8)}; name one in {option('sheet')}")
         title = wanted or filled[0]
         _check_formulas(values[title], formulas[title])
     return values[title]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from daskmiml.estimators.mupnd import MuPND
 from daskmiml.workflows.page import Card, Picture, Section, new_figure, picture, render
 from daskmiml.workflows.stream_wording import examples_of, facts_of, shift_sentence, summary_of
 
+SHOWN_EXAMPLES = 6  # for each topic: enough to name it, with the next still in sight
 NAMED_MOMENTS = 12  # of discovery, on the plot: more names would run into one another
 NAME_CHARACTERS = 30  # of the names at one moment, which must fit the plot's height
 MOST_TIME_BINS = 300  # more would be too narrow to see
@@ -97,7 +99,7 @@ def _card(name: str, found: Discovery, draw: Draw | None) -> Card:
         facts=facts,
         pictures=draw(found.typical_ids) if draw else [],
         header=["typical bag", "title or passage"] if examples else [],
-        rows=[[bag, text] for bag, text in examples.items()],
+        rows=[[bag, text] for bag, text in islice(examples.items(), SHOWN_EXAMPLES)],
     )
 
 
@@ -124,7 +126,7 @@ def timeline_section(model: MuPND, novelty: np.ndarray, flagged: np.ndarray) -> 
         for name, values in {"mean novelty": novelty, "share flagged": flagged}.items():
             means = np.add.reduceat(values.astype(float), edges[:-1]) / np.diff(edges)
             axes.stairs(means, edges, baseline=None, label=name)
-        axes.legend(loc="upper right")
+        figure.legend(loc="outside upper right", ncols=2, frameon=False)
     _mark_discoveries(axes, model.discoveries_ | model.themes_)
     axes.set(xlabel="bags seen", ylim=(0, 1))
     title = "Novelty over time"
@@ -138,5 +140,6 @@ def _mark_discoveries(axes: Any, discoveries: Mapping[str, Discovery]) -> None:
     for place, (moment, names) in enumerate(names_by_moment.items()):
         axes.axvline(moment, color="0.3", linestyle=":", linewidth=1)
         if place < NAMED_MOMENTS:
-            text = ", ".join(names)[:NAME_CHARACTERS]
+            printable = filter(str.isprintable, ", ".join(names))  # a control character would break the picture
+            text = "".join(printable)[:NAME_CHARACTERS]
             axes.text(moment, 0.99, text, rotation=90, ha="right", va="top", parse_math=False)

@@ -158,6 +158,8 @@ class Run:
         return self._read(training, for_the_model(Request(options, optional=optional), model))
 
     def _read_input(self, place: Place) -> Bags:
+        if place.is_file() and place.stat().st_size == 0:  # in any format: it may be about to be written
+            raise NoRowsError(f"{place} is empty")
         empty = self.reading.get("empty") or (None if self.use_labels else "unlabelled")
         options = ReadOptions.checked({**self.reading, "labels": None, "label_names": None, "empty": empty})
         model = self._checkpoint.model
@@ -193,6 +195,7 @@ class Run:
             use_labels=self.use_labels,
             say=self.say,
         )
+        empty_sources = []
         for name, place in listing.sources.items():
             try:
                 mark = stamp(place, {**self.reading, "labels": None})
@@ -201,6 +204,7 @@ class Run:
                 bags = self._read_input(place)
                 taken[name], earlier_name = progress.recognise(name, bags)
             except NoRowsError:
+                empty_sources.append(name)
                 continue
             except DaskMIMLError:
                 self._finish()  # the batches before the bad one stand
@@ -210,6 +214,8 @@ class Run:
             self._take(name, bags, progress)
             taken[name] = taken[name]._replace(stamp=mark)
             self._has_news = True
+        if empty_sources:
+            self.say(f"There are no bags in {some(empty_sources)}")
         self._finish()
 
     def _take(self, name: str, bags: Bags, progress: Progress) -> None:
