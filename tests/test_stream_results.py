@@ -106,7 +106,7 @@ def test_predict_gives_the_scores_of_the_state_as_it_is_today_in_any_blocks(run,
     assert dm.load("state").n_seen_ == 900
 
 
-@pytest.mark.parametrize("option", [["--key-instance"], ["--instances", "instances.csv"]])
+@pytest.mark.parametrize("option", [["--key-instance"], ["--instances", "instances.csv"], ["--cache", "cache"]])
 def test_predict_refuses_what_a_stream_cannot_give(refused, option):
     assert f"{option[0]} doesn't apply" in refused("predict", "state", "in.csv", "--out", "tags.csv", *option)
     assert not Path("tags.csv").exists()

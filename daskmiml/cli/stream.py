@@ -78,7 +78,7 @@ def stream(
         return
     _say_shift(model)
     found = counted(len(model.discoveries_), "discovered label")
-    themes = f" and {counted(len(model.themes_), 'theme')}" if model.themes_ else ""
+    themes = f", besides {counted(len(model.themes_), 'theme')}" if model.themes_ else ""
     say(f"Took {counted(n_taken, 'new bag')}; the stream has {model.n_seen_:,}, and {found}{themes}")
     if model.n_seen_:
         say(f"The results are in {out}")
@@ -181,7 +181,9 @@ def predict_with_a_stream(
     """`daskmiml predict` for a stream's model. `given` has the options that `listing` was made from."""
     from daskmiml.workflows.stream_tagging import write_tags
 
-    for name, value in given.items():
+    parameters = click.get_current_context().params
+    folders = {name: parameters[name] for name in ("scratch", "cache")}
+    for name, value in (given | folders).items():
         if name not in PREDICT_OPTIONS and value is not None and value is not False:
             option = f"--{name.replace('_', '-')}"
             raise click.UsageError(f"{option} doesn't apply to a stream's model; it needs one from `daskmiml fit`")
