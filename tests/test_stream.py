@@ -162,7 +162,7 @@ def test_remembered_bags_are_loaded_into_memory_however_large(tmp_path, monkeypa
     model = fitted(bag_size=3).partial_fit(x[:150])
     model.save(tmp_path / "model")
     loaded = dm.load(tmp_path / "model")
-    assert isinstance(loaded._learner.history.bags.instance_column, np.ndarray)
+    assert isinstance(loaded._learner.history.rows().bags.instance_column, np.ndarray)
     loaded.save(tmp_path / "model", overwrite=True)
     np.testing.assert_array_equal(loaded.process(x[150:]).scores, model.process(x[150:]).scores)
 

@@ -5,7 +5,6 @@ from scipy.optimize import LinearConstraint, minimize, minimize_scalar
 from sklearn.linear_model import Ridge
 
 from daskmiml.data.bags import Bags
-from daskmiml.data.concatenation import concatenated
 from daskmiml.data.held import HeldBags
 from daskmiml.discovery.detector import fit_detector
 from daskmiml.discovery.evidence import shift_weights, two_sample_p_value
@@ -119,7 +118,7 @@ def test_the_forest_grows_on_several_workers_and_is_the_same_as_on_threads(reque
     settings = ForestSettings(n_trees=400, tree_rows=256, false_alarm_rate=0.05)
 
     def fit():
-        return fit_detector(rows[:, :35], rows[:, 35:], np.ones(2000), settings, seed=0)
+        return fit_detector(rows[:, :35], rows[:, 35:], None, np.ones(2000), settings, seed=0)
 
     expected = fit()
     client = request.getfixturevalue("client")
@@ -168,7 +167,7 @@ def test_held_out_fits_match_refitting_without_the_row():
 def test_held_bags_are_picked_and_joined_as_other_bags_are_indexed(key):
     bags = Bags.from_arrays(np.arange(12.0).reshape(6, 2), [0, 1, 4, 6], ids=["a", "b", "c"])
     held = HeldBags.copy_of(bags)
-    joined = concatenated([held.take(key), held])
+    joined = HeldBags.joined([held.take(key), held])
     expected = bags[np.r_[np.arange(3)[key], 0, 1, 2]]
     np.testing.assert_array_equal(joined.instance_column, expected.instance_column)
     np.testing.assert_array_equal(joined.offsets, expected.offsets)

@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from daskmiml.data.bags import Bags
+from daskmiml.discovery.buffering import fill_buffer
+from daskmiml.discovery.following import follow
 from daskmiml.discovery.learner import Learner
 from daskmiml.discovery.scorer import Scored
+from daskmiml.discovery.teaching import teach
 from daskmiml.runtime.arrays import Numbers
-from daskmiml.scoring.logistic import sigmoid
 
 PIECE_ROWS = 1000  # a larger batch is learned from in pieces, or its rows could leave the history unreviewed
 
@@ -63,6 +65,7 @@ def learn_from_batch(learner: Learner, bags: Bags, scored: Scored) -> BatchResul
     label_names = learner.names.labels()
     label_keys = learner.names.keys()
     scores = learner.names.by_label(scored.scores)
+    probabilities = learner.scorer.probabilities(scores)
     flagged = learner.is_flagged(scored.novelty)
     earlier_drift = learner.drift
 
@@ -77,17 +80,17 @@ def learn_from_batch(learner: Learner, bags: Bags, scored: Scored) -> BatchResul
         flagged=flagged,
         discovered=[name for name in discovered if name not in learner.names.themes()],
         themes=[name for name in discovered if name in learner.names.themes()],
-        probabilities=sigmoid(scores),
+        probabilities=probabilities,
         label_keys=label_keys,
         drift={name: factor for name, factor in learner.drift.items() if name not in earlier_drift},
     )
 
 
 def _learn(learner: Learner, bags: Bags, scored: Scored) -> list[str]:
-    """From the labelled bags first, and then from the others. Return the names of the discovered labels."""
+    """From the labelled bags first, and then from the others. Return the names of the new labels and themes."""
     original_scorer = learner.scorer
     if bags.labelled.any():
-        learner.learn_labelled(bags[bags.labelled])
+        teach(learner, bags[bags.labelled])
 
     settings = learner.settings
     piece_rows = min(settings.buffer_size, PIECE_ROWS) if settings.uses_buffer else PIECE_ROWS
@@ -100,5 +103,7 @@ def _learn(learner: Learner, bags: Bags, scored: Scored) -> list[str]:
             piece_scored = scored.take(rows)
         else:
             (piece_scored,) = learner.score([piece], with_novelty=True)
-        discovered += learner.learn_unlabelled(piece, piece_scored)
+        learner.n_seen += len(piece)
+        arrivals = learner.with_scores(learner.rows_of(piece, piece_scored.estimates), piece_scored)
+        discovered += fill_buffer(learner, arrivals) if settings.uses_buffer else follow(learner, arrivals)
     return discovered

@@ -3,7 +3,7 @@
 import numpy as np
 
 from daskmiml.discovery.features import Classifier, fit_feature_map
-from daskmiml.discovery.known import as_signs, penalties
+from daskmiml.discovery.margins import as_signs, penalties
 from daskmiml.discovery.rows import Rows
 from daskmiml.discovery.scorer import Scorer
 from daskmiml.discovery.settings import FeatureSettings

@@ -1,195 +1,110 @@
-"""Cluster novel points with no radius and no count given: cut them into too many pieces, then join the pieces."""
+"""Cluster rows by their directions from the reference, with the known labels as the measure of one topic."""
 
-import math
+from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import squareform
 
-# The space
-MOST_WHITENED_FEATURES = 600  # whitening costs the cube of their number
-UNLABELLED_WEIGHT = 0.1  # a row counts once for each of its labels, and this keeps one without any in the covariance
+from daskmiml.kernels.scaling import shortened
 
-# Cutting
-MOST_PIECES = 20  # more can part smaller topics, but joining compares every pair
-GRAPH_ROWS = 400  # the graph is dense, and its eigenvector costs the cube of its rows
-ROWS_PER_NEIGHBOUR = 10  # a row links to one in so many, so that its links can stay inside a small topic
-FEWEST_NEIGHBOURS = 5  # with fewer, one topic's graph falls apart by chance
-MOST_NEIGHBOURS = 20  # with more, the links of the smallest topics must reach outside them
-FAINT_LINK = 1e-6  # between all rows; it keeps the graph in one piece
+MOST_WHITENED_FEATURES = 1024  # whitening costs the cube of their number
+FEWEST_EXAMPLES = 8  # of a known label whose cohesion counts
+UNKNOWN_COHESION = 0.3  # where no label has so many; about that of news topics
+MOST_COHESION = 0.7  # tight known labels mustn't tear a looser topic apart
+LINKING_COHESION = 0.7  # of a known label's; lower merges neighbouring topics, and higher names each one later
 
-# Joining
-JOINING_COSINE = 0.37  # of the way from unrelated topics' cosine to 1; lower merges topics, higher splits them
-COSINE_NOISE = 0.6  # over the root of the smaller piece's rows, it is the allowance for a noisy direction
-LEAST_SIGNAL_SHARE = 0.3  # of a centre's squared length; taking more off as noise would blow the cosine up
-NEAR_SHARE = 0.15  # of the reference's variance: centres this close join, whatever their directions
-NEAR_MARGIN = 1e-3  # just positive, so that such pairs join last
-DISTINCT_SEPARATION = 7.0  # standard deviations: so wide a gap keeps two pieces apart, whatever their directions
-
-# These only avoid divisions by zero.
-TINY_SQUARE = 1e-12
-TINY_VARIANCE = 1e-30
+PIECE_ROWS = 6  # on average; the direction of fewer is mostly noise
+MOST_PIECES = 20  # more can part smaller topics, but split a varied one more often
+FEWEST_PIECE_ROWS = 4
+JOINING_COSINE = 0.4  # of the way from unrelated topics' cosine to 1; lower merges topics, higher splits them
+LEAST_SIGNAL_SHARE = 0.3  # of a sum's squared length; taking more off as noise would blow the cosine up
+TINY = 1e-12  # only avoids a division by zero
 
 
-def topic_space(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Centre on the reference, which is the first `len(labels)` points, and shrink what varies within a label.
+class Directions(NamedTuple):
+    vectors: np.ndarray  # of unit length
+    label_cohesion: float  # the usual mean cosine between two examples of a known label
+    joining_cosine: float  # two clusters whose centres have a higher one are one topic
 
-    Whatever tells one example of a known label from another probably doesn't tell new labels apart either.
-    """
+    def cohesion(self, rows: np.ndarray) -> float:
+        """The mean cosine between two of these rows."""
+        members = self.vectors[rows]
+        return float(_mean_cosines(members.sum(axis=0, keepdims=True), np.array([len(members)]))[0])
+
+    def cosines(self, clusters: list[np.ndarray]) -> np.ndarray:
+        """Between the clusters' centres, without the noise that few rows add to a centre's length."""
+        sizes = np.array([len(rows) for rows in clusters])
+        sums = np.array([self.vectors[rows].sum(axis=0) for rows in clusters])
+        products = sums @ sums.T
+        squares = np.maximum(sizes**2 * _mean_cosines(sums, sizes), LEAST_SIGNAL_SHARE * products.diagonal() + TINY)
+        return products / np.sqrt(np.outer(squares, squares))
+
+    def most_typical_first(self, rows: np.ndarray) -> np.ndarray:
+        members = self.vectors[rows]
+        return rows[np.argsort(-members @ members.mean(axis=0), kind="stable")]
+
+
+def directions_of(points: np.ndarray, labels: np.ndarray) -> Directions:
+    """The reference is the first `len(labels)` points."""
     n_reference = len(labels)
     centred = points - points[:n_reference].mean(axis=0)
-    if centred.shape[1] > MOST_WHITENED_FEATURES:
-        return centred
-    variances, axes = np.linalg.eigh(_covariance_within_labels(centred[:n_reference], labels))
-    deviations = np.sqrt(np.abs(variances) + variances.mean() + TINY_SQUARE)  # the mean keeps noise from growing
-    return centred @ (axes / deviations).astype(np.float32)
+    if centred.shape[1] <= MOST_WHITENED_FEATURES:
+        centred = centred @ _whitening_within_labels(centred[:n_reference], labels)
+    vectors = shortened(centred)
 
-
-def cut_into_pieces(points: np.ndarray, min_support: int) -> list[np.ndarray]:
-    """The rows of more pieces than there are topics, so that none holds two."""
-    smallest_piece = max(min_support, len(points) // MOST_PIECES)
-
-    def split(rows: np.ndarray) -> list[np.ndarray]:
-        if len(rows) < 2 * smallest_piece:
-            return [rows]
-        side = _bisect(points[rows], smallest_piece)
-        if side.all() or not side.any():
-            return [rows]
-        return split(rows[side]) + split(rows[~side])
-
-    return split(np.arange(len(points)))
-
-
-def join_pieces(points: np.ndarray, pieces: list[np.ndarray], labels: np.ndarray) -> list[np.ndarray]:
-    """Join the pieces that differ from the reference in the same direction. The largest cluster comes first."""
-    near_distance = NEAR_SHARE * points[: len(labels)].var(axis=0).sum()
-    cosine_threshold = _cosine_threshold(labels)
-
-    def margin(first: np.ndarray, second: np.ndarray) -> float:
-        return _joining_margin(points[first], points[second], cosine_threshold, near_distance)
-
-    clusters = dict(enumerate(pieces))
-    margins = {(first, second): margin(pieces[first], pieces[second]) for second in clusters for first in range(second)}
-    next_number = len(pieces)
-    while margins:
-        best_pair = max(margins, key=margins.__getitem__)
-        if not margins[best_pair] > 0:
-            break
-        joined = np.concatenate([clusters.pop(number) for number in best_pair])
-        margins = {pair: value for pair, value in margins.items() if set(pair).isdisjoint(best_pair)}
-        for number, rows in clusters.items():
-            margins[number, next_number] = margin(rows, joined)
-        clusters[next_number] = joined
-        next_number += 1
-    return sorted(clusters.values(), key=len, reverse=True)
-
-
-def _covariance_within_labels(reference: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Other labels are among what varies within a label, so a topic isn't split by the labels that come with it."""
-    weights = labels.sum(axis=1, keepdims=True) + UNLABELLED_WEIGHT
-    label_sums = labels.T @ reference
-    label_sizes = labels.sum(axis=0) + 1  # a label may have no rows
-    total_scatter = (weights * reference).T @ reference
-    scatter_between_labels = (label_sums.T / label_sizes) @ label_sums
-    return (total_scatter - scatter_between_labels) / weights.sum()
-
-
-def _bisect(points: np.ndarray, smallest_piece: int) -> np.ndarray:
-    """Each point's side of the best normalised cut along the Fiedler vector of a neighbour graph."""
-    stride = math.ceil(len(points) / GRAPH_ROWS)
-    nodes = points[::stride].astype(float)
-    links = _neighbour_graph(nodes)
-    order = _fiedler_order(links)
-    n_before_cut = _best_cut(links, order, min(smallest_piece, len(nodes) // 2))
-    side = np.argsort(order) < n_before_cut
-    if stride == 1:
-        return side
-    nearest_nodes = _squared_distances(points, nodes).argmin(axis=1)
-    return side[nearest_nodes]
-
-
-def _neighbour_graph(nodes: np.ndarray) -> np.ndarray:
-    n_nodes = len(nodes)
-    distances = _squared_distances(nodes, nodes)
-    np.fill_diagonal(distances, np.inf)
-    fewest = min(FEWEST_NEIGHBOURS, n_nodes - 1)
-    n_neighbours = int(np.clip(n_nodes // ROWS_PER_NEIGHBOUR, fewest, MOST_NEIGHBOURS))
-    neighbours = np.argpartition(distances, n_neighbours - 1, axis=1)[:, :n_neighbours]
-    links = np.full((n_nodes, n_nodes), FAINT_LINK)
-    np.put_along_axis(links, neighbours, 1, axis=1)
-    return links + links.T
-
-
-def _fiedler_order(links: np.ndarray) -> np.ndarray:
-    degrees = links.sum(axis=1)
-    normalised = links / np.sqrt(np.outer(degrees, degrees))
-    second_largest = len(links) - 2
-    _, vectors = scipy.linalg.eigh(normalised, subset_by_index=[second_largest, second_largest])
-    return np.argsort(vectors[:, 0] / np.sqrt(degrees), kind="stable")
-
-
-def _best_cut(links: np.ndarray, order: np.ndarray, smallest_side: int) -> int:
-    """How many nodes of the order come before its least normalised cut."""
-    volumes = np.cumsum(links.sum(axis=1)[order])
-    links_to_earlier = np.tril(links[np.ix_(order, order)], -1).sum(axis=1)
-    crossing = volumes - 2 * np.cumsum(links_to_earlier)
-    allowed = slice(smallest_side - 1, len(order) - smallest_side)
-    costs = crossing[allowed] / volumes[allowed] + crossing[allowed] / (volumes[-1] - volumes[allowed])
-    return smallest_side + int(costs.argmin())
-
-
-def _squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    middle = second.mean(axis=0)  # centring keeps a large offset from swallowing the differences
-    first = first - middle
-    second = second - middle
-    first_squares = np.einsum("ij,ij->i", first, first)
-    second_squares = np.einsum("ij,ij->i", second, second)
-    return first_squares[:, None] + second_squares - 2 * first @ second.T
-
-
-def _cosine_threshold(labels: np.ndarray) -> float:
-    shares = labels.sum(axis=0) / max(labels.sum(), 1)
-    concentration = shares @ shares
+    counts = labels.sum(axis=0)
+    cohesions = _mean_cosines(labels.T @ vectors[:n_reference], counts)[counts >= FEWEST_EXAMPLES]
+    cohesion = min(np.median(cohesions), MOST_COHESION) if len(cohesions) else UNKNOWN_COHESION
     # Unrelated topics have this cosine just because both lack the known labels; the fewer those, the higher.
+    concentration = np.sum((counts / max(counts.sum(), 1)) ** 2)
     unrelated = concentration / (1 + concentration)
-    return unrelated + JOINING_COSINE * (1 - unrelated)
+    return Directions(vectors, float(cohesion), float(unrelated + JOINING_COSINE * (1 - unrelated)))
 
 
-def _joining_margin(first: np.ndarray, second: np.ndarray, cosine_threshold: float, near_distance: float) -> float:
-    """Positive where two sets of points are one topic. `near_distance` is squared."""
-    first_centre = first.mean(axis=0, dtype=float)
-    second_centre = second.mean(axis=0, dtype=float)
-    squared_lengths = _denoised_square(first_centre, first) * _denoised_square(second_centre, second)
-    cosine = first_centre @ second_centre / np.sqrt(squared_lengths)
-    allowance = COSINE_NOISE / np.sqrt(min(len(first), len(second)))
-    margin = cosine - cosine_threshold + allowance
-    if np.sum((first_centre - second_centre) ** 2) < near_distance:
-        margin = max(margin, NEAR_MARGIN)
-    if margin > 0 and _separation(first, second) > DISTINCT_SEPARATION:
-        return -1.0
-    return float(margin)
+def tight_clusters(directions: Directions, rows: np.ndarray) -> list[np.ndarray]:
+    """Those that hang together nearly as well as a known label does, by average linkage. The largest comes first."""
+    if len(rows) < 2:
+        return []
+    tree = linkage(_cosine_distances(directions.vectors[rows]), "average")
+    numbers = fcluster(tree, 1 - LINKING_COHESION * directions.label_cohesion, "distance")
+    return _by_number(rows, numbers)
 
 
-def _denoised_square(centre: np.ndarray, points: np.ndarray) -> float:
-    """The centre's squared length, less what the noise of few points adds to it."""
-    square = centre @ centre
-    noise = points.var(axis=0).sum() / (len(points) - 1)
-    return max(square - noise, LEAST_SIGNAL_SHARE * square, TINY_SQUARE)
+def broad_clusters(directions: Directions, rows: np.ndarray) -> list[np.ndarray]:
+    """Cut the rows into too many pieces, and join those that point the same way. The largest comes first."""
+    if len(rows) < PIECE_ROWS:
+        return []
+    tree = linkage(np.sqrt(_cosine_distances(directions.vectors[rows])), "ward")
+    clusters = _by_number(rows, fcluster(tree, min(len(rows) // PIECE_ROWS, MOST_PIECES), "maxclust"))
+    while len(clusters) > 1:
+        cosines = np.triu(directions.cosines(clusters), 1)
+        first, second = np.unravel_index(cosines.argmax(), cosines.shape)
+        if cosines[first, second] < directions.joining_cosine:
+            break
+        clusters[first] = np.concatenate([clusters[first], clusters.pop(second)])
+    return sorted(clusters, key=len, reverse=True)
 
 
-def _separation(first: np.ndarray, second: np.ndarray) -> float:
-    """The gap between two sets of points along the line through their centres, in standard deviations."""
-    if min(len(first), len(second)) < 2:
-        return 0.0
-    first_margins = _margins_to_own_centre(first, second)
-    second_margins = _margins_to_own_centre(second, first)
-    gap = first_margins.mean() + second_margins.mean()
-    variance = (first_margins.var() + second_margins.var()) / 2
-    return float(gap / np.sqrt(variance + TINY_VARIANCE))
+def _whitening_within_labels(reference: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Whatever tells one example of a known label from another probably doesn't tell new labels apart either."""
+    centred_labels = labels - labels.mean(axis=0)
+    gram = centred_labels.T @ centred_labels + np.eye(labels.shape[1], dtype=np.float32)
+    residuals = reference - centred_labels @ np.linalg.solve(gram, centred_labels.T @ reference)
+    variances, axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))
+    deviations = np.sqrt(np.abs(variances) + variances.mean() + TINY)  # the mean keeps noise from growing
+    return (axes / deviations).astype(np.float32)
 
 
-def _margins_to_own_centre(own: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Each point's own centre leaves it out: in many dimensions any two halves would look apart."""
-    leaving_out = (len(own) / (len(own) - 1)) ** 2
-    to_own = np.sum((own - own.mean(axis=0)) ** 2, axis=1, dtype=float) * leaving_out
-    to_other = np.sum((own - other.mean(axis=0)) ** 2, axis=1, dtype=float)
-    return to_other - to_own
+def _mean_cosines(sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Within each set of unit vectors, from its sum."""
+    return (np.einsum("ij,ij->i", sums, sums) - sizes) / np.maximum(sizes * (sizes - 1), 1)
+
+
+def _cosine_distances(vectors: np.ndarray) -> np.ndarray:
+    return np.maximum(1 - squareform(vectors @ vectors.T, checks=False), 0).astype(float)
+
+
+def _by_number(rows: np.ndarray, numbers: np.ndarray) -> list[np.ndarray]:
+    large = np.flatnonzero(np.bincount(numbers) >= FEWEST_PIECE_ROWS)
+    return sorted((rows[numbers == number] for number in large), key=len, reverse=True)

@@ -1,87 +1,111 @@
 """The two samples that a review compares, the reference and the history, on one feature map."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from daskmiml.discovery.evidence import shift_weights, two_sample_p_value
-from daskmiml.discovery.features import fit_feature_map
+from daskmiml.discovery.clusters import Directions, directions_of
+from daskmiml.discovery.evidence import excess_p_value, shift_weights
+from daskmiml.discovery.features import FeatureMap, map_to_points
 from daskmiml.discovery.rows import NO_TOPIC, Rows
-from daskmiml.discovery.settings import FeatureSettings
+from daskmiml.discovery.scorer import accounted_for
+from daskmiml.discovery.settings import StreamSettings
 from daskmiml.discovery.smoother import Smoother
 
-SMOOTHING_STRENGTH = 1.5  # of the ridge penalty; a stronger one finds fewer chance excesses, but blurs small topics
-TWO_SAMPLE_SHARE = 0.5  # of a review's significance; the rest is for candidates that must stand out alone
+MOST_WEIGHED_LABELS = 256  # weighing known labels costs the cube of their number
+SMOOTHING_STRENGTH = 1.0  # of the ridge penalty; a stronger one finds fewer chance excesses, but blurs small topics
+LANDMARK_SHARE = 0.8  # of the known labels' landmarks; few are needed, as they go where topics are
+SHARPNESS_SHARE = 0.8  # of the known labels' sharpness, since a topic is learned from fewer rows
+FAMILIAR_PRIORITY = 0.1  # as a landmark, beside up to 1 for a strange row or a topic's member
+STRANGENESS_POWER = 4  # so that only the strangest fifth or so of the rows are favoured
+
+
+class Standing(NamedTuple):
+    """What a review needs to know of a topic so far."""
+
+    is_theme: bool
+    known_label: int | None  # that has its name
 
 
 class ReviewInput(NamedTuple):
     reference: Rows
-    reference_estimates: np.ndarray  # held out, and of the kind that the history has for its labels
     history: Rows
-    is_recent: np.ndarray  # the other rows are in the history only as members of a topic
-    known_label_of_topic: list[int | None]  # for each topic so far, the known label that has its name
-    max_new_topics: int
-    min_support: int
-    significance: float
-    features: FeatureSettings
+    is_recent: np.ndarray  # the history's other rows are members of a topic, or the strangest of earlier windows
+    windows_kept: float  # how many of those
+    topics: list[Standing]
+    known_map: FeatureMap
+    level: float  # this review's share of the significance
+    settings: StreamSettings
     seed: int
-
-    @property
-    def n_topics(self) -> int:
-        return len(self.known_label_of_topic)
-
-    def with_only(self, labels: np.ndarray) -> "ReviewInput":
-        """With only these known labels, which must include those that share a name with a topic."""
-        places = {label: place for place, label in enumerate(labels.tolist())}
-        return self._replace(
-            reference=self.reference._replace(labels=self.reference.labels[:, labels]),
-            reference_estimates=self.reference_estimates[:, labels],
-            history=self.history._replace(labels=self.history.labels[:, labels]),
-            known_label_of_topic=[None if label is None else places[label] for label in self.known_label_of_topic],
-        )
 
 
 class Comparison:
-    """The reference and then the history as one table. Arrays here, and those passed in, cover all its rows."""
+    """The reference and then the history as one table. Arrays here, and those passed in, cover all its rows.
+
+    A review changes `topics`, `is_founder` and `is_theme` as it goes.
+    """
 
     def __init__(self, inputs: ReviewInput) -> None:
         self.inputs = inputs
+        self.rng = np.random.default_rng(inputs.seed)
         reference = inputs.reference
-        rows = reference.then(inputs.history)
-        self.n_rows = rows.size
-        self.map, self.points = fit_feature_map(rows.bags, inputs.features, inputs.seed)
-        self.features = self.map.features(self.points)
-        self.smoother = Smoother(self.features, SMOOTHING_STRENGTH)
-        self.estimates = np.vstack([inputs.reference_estimates, inputs.history.labels])
-        self.is_stream = np.arange(rows.size) >= reference.size
+        self.rows = reference.then(inputs.history)
+        self.n_rows = self.rows.size
+        self.is_stream = np.arange(self.n_rows) >= reference.size
         self.is_recent = np.concatenate([np.zeros(reference.size, bool), inputs.is_recent])
-        self.old_topics = np.where(self.is_stream, rows.topics, NO_TOPIC)
+        self.topics = self.rows.topics.copy()
+        self.is_founder = self.rows.is_founder.copy()
+        self.is_theme = [topic.is_theme for topic in inputs.topics]
+
+        self.accounted_for = accounted_for(self.rows.estimates)
+        shares = np.maximum(reference.estimates.mean(axis=0), inputs.history.estimates.mean(axis=0))
+        self.weighed_labels = np.sort(np.argsort(-shares, kind="stable")[:MOST_WEIGHED_LABELS])
+        self.estimates = self.rows.estimates[:, self.weighed_labels]
         # For the reference's rows alone. Estimates stand in for the labels that are unknown.
-        stand_ins = inputs.reference_estimates.clip(0, 1)
-        self.reference_labels = np.where(np.isnan(reference.labels), stand_ins, reference.labels)
+        labels = reference.labels[:, self.weighed_labels]
+        self.reference_labels = np.where(np.isnan(labels), self.estimates[: reference.size].clip(0, 1), labels)
 
-    def is_familiar(self, topics: np.ndarray) -> np.ndarray:
-        """Whether each row is recent and in none of the topics."""
-        return self.is_recent & (topics == NO_TOPIC)
+        bags = self.rows.bags
+        features = inputs.settings.features
+        # A new topic may have a new kind of instance, so pools need landmarks from the stream too.
+        point_map = map_to_points(bags, features, self.rng) if features.pooled else inputs.known_map
+        self.points = point_map.points(bags.instance_column, bags.offsets)
+        strangeness = np.where(self.topics == NO_TOPIC, self.rows.novelty**STRANGENESS_POWER, 1)
+        features = features._replace(
+            n_landmarks=round(LANDMARK_SHARE * features.n_landmarks), sharpness=SHARPNESS_SHARE * features.sharpness
+        )
+        self.map = point_map.with_landmarks(self.points, features, self.rng, FAMILIAR_PRIORITY + strangeness)
+        self.smoother = Smoother(self.map.features(self.points), SMOOTHING_STRENGTH)
 
-    def expected_counts(self, topics: np.ndarray) -> np.ndarray:
-        """For each reference row, the familiar stream rows that it stands for; 0 for stream rows."""
-        is_familiar = self.is_familiar(topics)
+    @cached_property
+    def directions(self) -> Directions:
+        return directions_of(self.points, self.reference_labels)
+
+    @property
+    def is_free(self) -> np.ndarray:
+        """Whether each row is recent and in no topic."""
+        return self.is_recent & (self.topics == NO_TOPIC)
+
+    def expected_counts(self, is_familiar: np.ndarray) -> np.ndarray:
+        """For each reference row, how many of these stream rows it stands for, at their mix of known labels."""
         expected = np.zeros(self.n_rows)
         if is_familiar.any():
-            weights = shift_weights(self.reference_labels, self.inputs.reference_estimates, self.estimates[is_familiar])
+            reference_estimates = self.estimates[~self.is_stream]
+            weights = shift_weights(self.reference_labels, reference_estimates, self.estimates[is_familiar])
             expected[~self.is_stream] = weights * is_familiar.sum() / len(weights)
         return expected
 
-    def samples_differ(self, topics: np.ndarray) -> bool:
-        """Whether the recent rows outside the topics differ from the reference by more than drift."""
-        contrast = self.is_familiar(topics) - self.expected_counts(topics)
-        p_value = two_sample_p_value(self.smoother, contrast, self.estimates)
-        return p_value < TWO_SAMPLE_SHARE * self.inputs.significance
+    def excess_p_value(self, region: np.ndarray, expected: np.ndarray) -> float:
+        """Of so many recent rows in a region that was picked without knowing which sample its rows are from."""
+        odds = expected.sum() / self.inputs.reference.size
+        n_recent = int(np.count_nonzero(region & self.is_recent))
+        return excess_p_value(n_recent, expected[region & ~self.is_stream] / odds, odds)
 
-    def top_rows(self, scores: np.ndarray, expected: np.ndarray, purity: float, among: np.ndarray) -> np.ndarray:
-        """The best-scoring rows, down to where fewer than `purity` of the stream's are unexplained by the reference."""
+    def lowest_score(self, scores: np.ndarray, expected: np.ndarray, purity: float, among: np.ndarray) -> float:
+        """Down to which at least `purity` of the stream's rows are beyond what the reference explains."""
+        is_counted = self.is_recent | (self.topics != NO_TOPIC)
         order = np.flatnonzero(among)[np.argsort(-scores[among], kind="stable")]
-        gains = (1 - purity) * self.is_stream - expected
-        total_gains = np.cumsum(np.r_[0, gains[order]])
-        return order[: total_gains.argmax()]
+        gains = (1 - purity) * is_counted[order] - expected[order]
+        n_taken = np.cumsum(np.r_[0, gains]).argmax()
+        return float(scores[order[n_taken - 1]]) if n_taken else np.inf

@@ -1,4 +1,8 @@
-"""The novelty of each row, by a MuENLForest that is grown in parallel."""
+"""The novelty of each row, by a MuENLForest that is grown in parallel.
+
+The forest measures how far a row is from familiar ones. Among embeddings all rows are about equally far apart, so by
+default it is given only the part of each point that no label accounts for.
+"""
 
 from typing import NamedTuple
 
@@ -15,6 +19,7 @@ from daskmiml.runtime.tasks import compute, constant, task
 MAJORITY = 0.5  # the papers flag a row when more than half of the trees do
 SCORE_SHARE = 0.25  # of the points' variance, that the label scores get whatever their number and scale
 LEAST_SCORE_VARIANCE = 0.01  # scores that hardly vary are noise, and mustn't be stretched to their full share
+LEAST_UNEXPLAINED = 0.25  # of a point, so that a row far from all others is novel whatever its labels
 LEAST_DISTANCE = 1e-30  # only avoids a division by zero
 
 
@@ -24,14 +29,15 @@ class Detector(NamedTuple):
     score_weight: float  # of the label scores beside the points
     familiar_distances: np.ndarray | None  # sorted, and from trees that never saw those rows; None for a vote
     threshold: float  # a higher novelty is flagged
+    middle: np.ndarray | None = None  # toward which a point shrinks as labels explain it; None leaves it whole
 
     @property
     def is_calibrated(self) -> bool:
         return self.familiar_distances is not None
 
-    def novelty(self, points: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    def novelty(self, points: np.ndarray, scores: np.ndarray, explained: np.ndarray) -> np.ndarray:
         """From 0 to 1: the share of familiar rows that are less strange, or else of trees that vote "new"."""
-        rows = _forest_rows(points, scores, self.score_weight)
+        rows = _forest_rows(_unexplained(points, explained, self.middle), scores, self.score_weight)
         inspected = forest.inspect(self.trees, rows)
         distances = inspected.distances
         familiar = self.familiar_distances
@@ -43,9 +49,19 @@ class Detector(NamedTuple):
         return (ranks + beyond) / (len(familiar) + 1)
 
 
+class DetectorFit(NamedTuple):
+    detector: Detector
+    novelty: np.ndarray  # of the rows that it was fitted on, by trees that never saw them; 0 for a vote
+
+
 def fit_detector(
-    points: np.ndarray, scores: np.ndarray, weights: np.ndarray, settings: ForestSettings, seed: int
-) -> Detector:
+    points: np.ndarray,
+    scores: np.ndarray,
+    explained: np.ndarray | None,
+    weights: np.ndarray,
+    settings: ForestSettings,
+    seed: int,
+) -> DetectorFit:
     """Every tree's seed is fixed first, so the forest is the same however its tasks are shared out."""
     rng = np.random.default_rng(seed)
     tree_seeds = rng.integers(2**31, size=settings.n_trees)
@@ -53,8 +69,11 @@ def fit_detector(
     if settings.false_alarm_rate is None:
         growing = _growing_tasks(np.hstack([points, scores]), n_features, weights, settings.tree_rows, tree_seeds)
         trees = _joined(compute(growing))
-        return Detector(trees=trees, score_weight=1.0, familiar_distances=None, threshold=MAJORITY)
+        detector = Detector(trees=trees, score_weight=1.0, familiar_distances=None, threshold=MAJORITY)
+        return DetectorFit(detector=detector, novelty=np.zeros(len(points)))
 
+    middle = None if explained is None else np.median(points, axis=0)
+    points = _unexplained(points, explained, middle)
     score_weight = _score_weight(points, scores)
     rows = _forest_rows(points, scores, score_weight)
     # Half the trees grow on each half of the rows, and measure the other half.
@@ -66,13 +85,25 @@ def fit_detector(
         half_forest = task(_joined, _growing_tasks(rows[own], n_features, weights[own], tree_rows, own_seeds))
         forests.append(half_forest)
         distances.append(task(_distances, half_forest, constant(rows[other])))
-    trees, familiar_distances = _computed(forests, distances)
-    return Detector(
-        trees=trees,
+    results = compute(forests + distances)  # in a single run, so that no tree grows twice
+    held_out = np.empty(len(rows))
+    held_out[np.concatenate(halves[::-1])] = np.concatenate(results[len(forests) :])
+    familiar_distances = np.sort(held_out)
+    detector = Detector(
+        trees=_joined(results[: len(forests)]),
         score_weight=score_weight,
         familiar_distances=familiar_distances,
         threshold=1 - settings.false_alarm_rate,
+        middle=middle,
     )
+    return DetectorFit(detector=detector, novelty=np.searchsorted(familiar_distances, held_out) / len(rows))
+
+
+def _unexplained(points: np.ndarray, explained: np.ndarray | None, middle: np.ndarray | None) -> np.ndarray:
+    if middle is None or explained is None:
+        return points
+    shares = 1 - (1 - LEAST_UNEXPLAINED) * explained
+    return (points - middle) * shares[:, None]
 
 
 def _score_weight(points: np.ndarray, scores: np.ndarray) -> float:
@@ -97,13 +128,6 @@ def _growing_tasks(
 def _distances(trees: Trees, rows: np.ndarray) -> np.ndarray:
     distances, _ = forest.inspect(trees, rows)
     return distances
-
-
-def _computed(forests: list[Delayed], distances: list[Delayed]) -> tuple[Trees, np.ndarray]:
-    """One forest and its sorted distances, from a single run so that no tree grows twice."""
-    results = compute(forests + distances)
-    trees = _joined(results[: len(forests)])
-    return trees, np.sort(np.concatenate(results[len(forests) :]))
 
 
 def _joined(forests: list[Trees]) -> Trees:

@@ -13,6 +13,8 @@ MATCHED_AXES = 10  # of the estimates, left out of the two-sample test; more wou
 LEAST_AXIS_LENGTH = 1e-3  # an axis along which the estimates don't vary mustn't be stretched to unit length
 LEAST_VARIANCE_SHARE = 1e-6  # below it, the statistic's variance is rounding error
 CROWDING_EXCESS = 4  # rows over the expected number; landmarks with fewer are spared the binomial tail
+NEAREST_FAMILIAR = 10  # reference rows, whose mean is where a rare cluster's gap begins
+CORE_SHARE = 0.9  # of a rare cluster's rows lie within its width
 TINY = 1e-9  # keeps a system solvable and a divisor positive
 
 
@@ -90,6 +92,24 @@ def excess_p_value(n_stream: int, reference_weights: np.ndarray, odds: float) ->
     mean_weight = (reference_weights.sum() + 1) / (n_reference + 1)  # 1 where there are no rows
     row_odds = odds * mean_weight
     return float(bdtrc(n_stream - 1, n_stream + n_reference, row_odds / (1 + row_odds)))
+
+
+def gap_p_value(cluster: np.ndarray, reference: np.ndarray, tested: np.ndarray, weights: np.ndarray) -> float:
+    """Of so many tested points round a cluster's centre, beside so few half-way from there to the reference.
+
+    The tail of a familiar kind of row thins out, so it has at least as many half-way, in a slab of the same size.
+    `weights` says how many points each tested one stands for.
+    """
+    centre = cluster.mean(axis=0)
+    nearest = np.argsort(np.sum((reference - centre) ** 2, axis=1))[:NEAREST_FAMILIAR]
+    axis = reference[nearest].mean(axis=0) - centre
+    squared_length = float(axis @ axis) + TINY
+    squared_width = np.quantile(np.sum((cluster - centre) ** 2, axis=1), CORE_SHARE)
+    along = (tested - centre) @ axis / squared_length  # 0 at the centre, and 1 at the reference
+    is_in_line = np.sum((tested - centre) ** 2, axis=1) - along**2 * squared_length <= squared_width
+    n_core = np.count_nonzero(is_in_line & (np.abs(along) < 0.25))
+    n_half_way = round(weights[is_in_line & (np.abs(along - 0.5) <= 0.25)].sum())
+    return float(bdtrc(n_core - 1, n_core + n_half_way, 0.5)) if n_core else 1.0
 
 
 def _without_main_axes(basis: np.ndarray, estimates: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from daskmiml.data.bags import Bags
 from daskmiml.data.label_merging import stacked
 from daskmiml.data.labels import Labels, as_labels
 from daskmiml.discovery.learner import Learner
+from daskmiml.discovery.rows import NO_TOPIC
 from daskmiml.errors import InputError
 
 
@@ -18,12 +19,13 @@ class LabelledIds(NamedTuple):
 
 def labelled_history(learner: Learner) -> LabelledIds:
     """The remembered stream rows with their predicted labels. Of an id that came twice, the later row stands."""
-    history = learner.history.bags
+    rows = learner.history.rows()
+    history = rows.bags.take(learner.history.is_recent(rows) | (rows.topics != NO_TOPIC))
     if len(history) == 0:
         raise InputError("no stream row has been seen yet, so there is nothing to export")
     latest_rows = {bag_id: row for row, bag_id in enumerate(history.id_column.tolist())}
     bags = history.take(np.array(list(latest_rows.values())))
-    (scored,) = learner.score([bags], with_novelty=False)
+    (scored,) = learner.score_with(learner.scorer.without_detector(), [bags])
     predicted = learner.names.by_label(scored.scores) > 0
     labels = as_labels(predicted, len(bags), names=learner.names.labels(), empty="negative")
     return LabelledIds(ids=bags.id_column, labels=labels)

@@ -14,7 +14,6 @@ from daskmiml.kernels.scaling import Scaling, fit_scaling
 SAMPLE_INSTANCES = 2048  # for the scaling and the instance landmarks; it bounds their cost at every review
 INSTANCE_LANDMARKS = 256  # more describe a bag more finely, but every instance is compared with each
 INSTANCE_SHARPNESS = 1.0  # an affinity is 1/e at the landmarks' mean squared distance
-POINT_SHARPNESS = 1.3  # a sharper kernel outlines smaller topics, but generalises less from few rows
 CENTROID_WEIGHT = 1.0  # both pools have unit length, and this one sets the scale of a bag's point
 MEAN_POOL_WEIGHT = 0.5  # higher lets a bag's mix of instances count for more beside its centroid
 
@@ -24,18 +23,26 @@ class FeatureMap(NamedTuple):
     scaling: Scaling
     pools: list[Pool]  # none for a model of rows
     landmark_map: LandmarkMap | None = None  # of points; whitened only while learning
+    averages_first: bool = True  # without pools, a bag's mean is scaled; the first release scaled its instances
 
     def points(self, instances: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         if self.pools:
             partials = pool_block(instances, offsets, self.pools)
             centroids, means = finish_block(partials, self.pools)
             return np.hstack([np.float32(CENTROID_WEIGHT) * centroids, np.float32(MEAN_POOL_WEIGHT) * means])
-        scaled = self.scaling.apply(instances)
-        if len(scaled) == len(offsets) - 1:
-            return scaled
-        # A model that was fitted on rows takes a bag for its mean.
-        sizes = np.diff(offsets).astype(np.float32)
-        return np.add.reduceat(scaled, offsets[:-1]) / sizes[:, None]
+        if self.averages_first:
+            return self.scaling.apply(bag_means(instances, offsets))
+        return bag_means(self.scaling.apply(instances), offsets)
+
+    def with_landmarks(
+        self, points: np.ndarray, settings: FeatureSettings, rng: np.random.Generator, priorities: np.ndarray
+    ) -> "FeatureMap":
+        """Whitened, with landmarks that are drawn from these points in proportion to their priorities."""
+        if not settings.n_landmarks:
+            return self._replace(landmark_map=None)
+        order = np.argsort(rng.standard_exponential(len(points)) / priorities)
+        landmark_map = LandmarkMap.fit(points[order], settings.n_landmarks, settings.sharpness)
+        return self._replace(landmark_map=landmark_map.whitened())
 
     def raw_features(self, points: np.ndarray) -> np.ndarray:
         """To score with: not whitened."""
@@ -76,6 +83,9 @@ class Classifier(NamedTuple):
     def scores(self, raw_features: np.ndarray) -> np.ndarray:
         return raw_features @ self.slopes + self.intercepts
 
+    def scores_of_bags(self, instances: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        return self.scores(self.map.raw_features(self.map.points(instances, offsets)))
+
     def without_columns(self) -> "Classifier":
         return self._replace(slopes=self.slopes[:, :0], intercepts=self.intercepts[:0])
 
@@ -86,21 +96,25 @@ class Classifier(NamedTuple):
         return self._replace(slopes=slopes, intercepts=intercepts)
 
 
+def bag_means(instances: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    if len(instances) == len(offsets) - 1:
+        return instances
+    sums = np.add.reduceat(instances, offsets[:-1], dtype=np.result_type(instances.dtype, np.float32))
+    return sums / np.diff(offsets).astype(np.float32)[:, None]
+
+
 def fit_feature_map(bags: HeldBags, settings: FeatureSettings, seed: int) -> tuple[FeatureMap, np.ndarray]:
     """A whitened map whose landmarks are drawn from these bags, and the bags' points."""
     rng = np.random.default_rng(seed)
-    instances = bags.instance_column
-    sample = instances[rng.permutation(len(instances))[:SAMPLE_INSTANCES]]
-    feature_map = _map_to_points(sample, settings)
-    points = feature_map.points(instances, bags.offsets)
-    if settings.n_landmarks:
-        shuffled = points[rng.permutation(len(points))]
-        landmark_map = LandmarkMap.fit(shuffled, settings.n_landmarks, POINT_SHARPNESS)
-        feature_map = feature_map._replace(landmark_map=landmark_map.whitened())
-    return feature_map, points
+    feature_map = map_to_points(bags, settings, rng)
+    points = feature_map.points(bags.instance_column, bags.offsets)
+    return feature_map.with_landmarks(points, settings, rng, np.ones(len(points))), points
 
 
-def _map_to_points(sample: np.ndarray, settings: FeatureSettings) -> FeatureMap:
+def map_to_points(bags: HeldBags, settings: FeatureSettings, rng: np.random.Generator) -> FeatureMap:
+    """A map without landmarks of points."""
+    rows = bags.instance_column if settings.pooled else bag_means(bags.instance_column, bags.offsets)
+    sample = rows[rng.permutation(len(rows))[:SAMPLE_INSTANCES]]
     if not settings.pooled:
         return FeatureMap(scaling=fit_scaling(settings.scaling, sample), pools=[])
     instance_map = LandmarkMap.fit(sample, INSTANCE_LANDMARKS, INSTANCE_SHARPNESS, settings.scaling)

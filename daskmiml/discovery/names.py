@@ -28,11 +28,11 @@ class Discovery(NamedTuple):
         The rows that it was discovered from, and those predicted to have it since.
     typical_ids : list of str
         The ids of its most typical rows, the most typical first.
-    words : tuple of str
+    words : list of str
         For documents: the words that best tell its rows from the others.
-    examples : tuple of str
+    examples : list of str
         For documents: the title, or else the most typical passage, of each row in `typical_ids`.
-    overlap : dict of str to float, or None
+    overlap : dict of str to float
         The share of its rows that have each known label, the greatest first, where that is a tenth or more.
     origin : str
         The date or the file of the first rows that it was discovered from, if they came with one.
@@ -43,11 +43,11 @@ class Discovery(NamedTuple):
     appeared: int
     support: int
     typical_ids: list[str]
-    words: tuple[str, ...] = ()
-    examples: tuple[str, ...] = ()
-    overlap: dict[str, float] | None = None
-    origin: str = ""
-    within: str | None = None
+    words: list[str]
+    examples: list[str]
+    overlap: dict[str, float]
+    origin: str
+    within: str | None
 
 
 @component("stream-label-names")
@@ -117,9 +117,6 @@ class Names:
         is_predicted = column_scores[:, len(self.known) :] > 0
         for topic, n_rows in enumerate(is_predicted.sum(axis=0).tolist()):
             self.records[topic] = _with_more_support(self.records[topic], n_rows)
-
-    def set_typical_ids(self, topic: int, ids: list[str]) -> None:
-        self.records[topic] = self.records[topic]._replace(typical_ids=ids)
 
     def rename(self, label: str, name: str) -> None:
         if not isinstance(name, str) or not name.strip() or "|" in name:

@@ -6,8 +6,8 @@ import numpy as np
 
 from daskmiml.components import component
 from daskmiml.data.bags import Bags
-from daskmiml.data.concatenation import concatenated
 from daskmiml.data.held import HeldBags
+from daskmiml.discovery.origins import origins, titles
 
 # In place of a topic's number
 NO_TOPIC = -1
@@ -19,20 +19,33 @@ class Rows(NamedTuple):
     """Every array has an entry for each bag."""
 
     bags: HeldBags
-    weights: np.ndarray  # for sampling; they decay as labels are added
-    labels: np.ndarray  # the known labels: true for reference rows, with NaN where unknown; estimated for stream rows
-    topics: np.ndarray  # the topic that a row is a member of
+    labels: np.ndarray  # the known ones: true for reference rows, with NaN where unknown; else their probabilities
+    estimates: np.ndarray  # of the known labels by ridge regression, each made without that row
+    novelty: np.ndarray  # also without that row
     nearest_landmarks: np.ndarray  # of stream rows
+    weights: np.ndarray  # for sampling; they decay as labels are added
+    topics: np.ndarray  # the topic that a row is a member of
+    is_founder: np.ndarray  # whether it is one of the typical rows that its topic was announced with
+    positions: np.ndarray  # in the stream
+    origins: np.ndarray  # its date or its file
+    titles: np.ndarray
 
     @classmethod
     def of(cls, bags: Bags, labels: np.ndarray, largest_bag: int) -> "Rows":
         """Bags with more than `largest_bag` instances are thinned evenly."""
+        n_bags = len(bags)
         return cls(
             bags=HeldBags.copy_of(bags.thinned(largest_bag)),
-            weights=np.ones(len(bags)),
             labels=labels,
-            topics=np.full(len(bags), NO_TOPIC),
-            nearest_landmarks=np.zeros(len(bags), int),
+            estimates=labels,
+            novelty=np.zeros(n_bags),
+            nearest_landmarks=np.zeros(n_bags, int),
+            weights=np.ones(n_bags),
+            topics=np.full(n_bags, NO_TOPIC),
+            is_founder=np.zeros(n_bags, bool),
+            positions=np.zeros(n_bags, int),
+            origins=origins(bags),
+            titles=titles(bags),
         )
 
     @property
@@ -45,21 +58,20 @@ class Rows(NamedTuple):
 
     def take(self, key: np.ndarray | slice) -> "Rows":
         """A copy, so that a few rows never keep all the others alive."""
-        return Rows(
-            bags=self.bags.take(key),
-            weights=self.weights[key].copy(),
-            labels=self.labels[key].copy(),
-            topics=self.topics[key].copy(),
-            nearest_landmarks=self.nearest_landmarks[key].copy(),
-        )
+        rows = np.arange(self.size)[key]
+        return Rows(bags=self.bags.take(rows), **{name: getattr(self, name)[rows] for name in _ARRAYS})
 
     def then(self, *others: "Rows") -> "Rows":
         """These rows, followed by the others."""
         parts = [self, *others]
-        return Rows(
-            bags=concatenated([part.bags for part in parts]),
-            weights=np.concatenate([part.weights for part in parts]),
-            labels=np.concatenate([part.labels for part in parts]),
-            topics=np.concatenate([part.topics for part in parts]),
-            nearest_landmarks=np.concatenate([part.nearest_landmarks for part in parts]),
-        )
+        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS}
+        return Rows(bags=HeldBags.joined([part.bags for part in parts]), **arrays)
+
+    def with_more_labels(self, n_labels: int) -> "Rows":
+        """Nobody has checked these rows for the labels that are added, so those are unknown."""
+        padding = ((0, 0), (0, n_labels - self.labels.shape[1]))
+        labels = np.pad(self.labels, padding, constant_values=np.nan)
+        return self._replace(labels=labels, estimates=np.pad(self.estimates, padding))
+
+
+_ARRAYS = [name for name in Rows._fields if name != "bags"]

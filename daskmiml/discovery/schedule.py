@@ -33,6 +33,7 @@ class Schedule:
     usual_flag_rate: float = 0.0  # the share of rows flagged in the count before
     # The recent rows nearest to each landmark, at the last review
     usual_counts: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    discovered_at: list[int] = field(default_factory=list)  # the review of each discovery
 
     def is_due(self, n_seen: int, nearest_landmarks: np.ndarray, window: int, false_alarm_rate: float) -> bool:
         """Run the checks on the recent rows, and note what they find."""
@@ -49,12 +50,20 @@ class Schedule:
         return waited >= self._calm_wait(window)
 
     def start_review(self, n_seen: int, nearest_landmarks: np.ndarray) -> float:
-        """Note a review, and return its share of the significance."""
+        """Note a review, and return its share of the significance.
+
+        The start of the stream and each discovery give out one whole significance over the reviews that follow. That
+        bounds the expected share of false discoveries (LORD, by Javanmard and Montanari).
+        """
         self._restart_count(n_seen)
         self.n_reviews += 1
         self.reviewed_at = n_seen
         self.usual_counts = np.bincount(nearest_landmarks)
-        return 3 / ((self.n_reviews + 2) * (self.n_reviews + 3))  # 1/4 + 3/20 + 1/10 + ... = 1
+        waits = self.n_reviews - np.array([0, *self.discovered_at])
+        return float(np.sum(3 / ((waits + 2) * (waits + 3))))  # 1/4 + 3/20 + 1/10 + ... = 1
+
+    def note_discovery(self) -> None:
+        self.discovered_at.append(self.n_reviews)
 
     def _too_many_flagged(self, n_seen: int, window: int, false_alarm_rate: float) -> bool:
         n_counted = n_seen - self.counting_since

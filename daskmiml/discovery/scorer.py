@@ -10,8 +10,11 @@ from daskmiml.data.bags import Bags
 from daskmiml.data.regroup import block_of_bags
 from daskmiml.discovery.detector import Detector
 from daskmiml.discovery.features import Classifier
+from daskmiml.discovery.lessons import Lessons
 from daskmiml.runtime.blocks import cut_whole_bags
-from daskmiml.runtime.tasks import task
+from daskmiml.runtime.tasks import constant, task
+from daskmiml.scoring.calibration import Calibration
+from daskmiml.scoring.logistic import log_odds, sigmoid
 
 # Both costs are in instances.
 BAG_COST = 15  # beyond its instances, a bag passes through the point landmarks and the forest
@@ -21,9 +24,9 @@ BLOCK_COST = 16384  # 1,024 single rows; smaller blocks spread over more threads
 class Classified(NamedTuple):
     """What the classifiers make of some rows."""
 
-    points: np.ndarray  # under the newest map
-    scores: np.ndarray  # of the known labels, then of every topic
-    estimates: np.ndarray  # of the known labels' probabilities
+    points: np.ndarray  # as the forest takes them
+    scores: np.ndarray  # of the known labels, then of every topic; a positive one is predicted
+    estimates: np.ndarray  # of the known labels, by ridge regression
     nearest_landmarks: np.ndarray
 
 
@@ -36,73 +39,103 @@ class Scored(NamedTuple):
     novelty: np.ndarray
 
     def take(self, rows: np.ndarray) -> "Scored":
-        return Scored(
-            scores=self.scores[rows],
-            estimates=self.estimates[rows],
-            nearest_landmarks=self.nearest_landmarks[rows],
-            novelty=self.novelty[rows],
-        )
+        return Scored(**{name: values[rows] for name, values in self._asdict().items()})
 
 
 @component("stream-scorer")
 class Scorer(NamedTuple):
-    known: Classifier
+    """The papers' presets have only the first four, and so does a model of the first release until it learns."""
+
+    known: Classifier  # the papers' margins, or else the same as the estimator
     estimator: Classifier  # ridge regression on the same map: unlike margins, its scores estimate shares
     discovered: Classifier | None = None  # a column for each topic, on a map of its own
     detector: Detector | None = None
+    calibration: Calibration | None = None  # of the estimates
+    threshold: float = 0.5  # the probability from which a label is predicted, and at which its score is 0
+    ranker_share: float = 1.0  # of the probabilities of the labels that a ranker scores
+    lessons: Lessons | None = None
+    discounts: np.ndarray | None = None  # what each topic's score loses where a known label accounts for the row
 
     def without_detector(self) -> "Scorer":
         """For tasks that need no novelty, so that the forest needn't travel."""
         return self._replace(detector=None)
 
-    def classify(self, instances: np.ndarray, offsets: np.ndarray) -> Classified:
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        return sigmoid(scores + self._log_odds_of_threshold())
+
+    def classify(self, instances: np.ndarray, offsets: np.ndarray, ranked: np.ndarray | None = None) -> Classified:
+        """`ranked` has a ranker's probabilities of the first labels."""
         points = self.known.map.points(instances, offsets)
         raw_features = self.known.map.raw_features(points)
-        scores = self.known.scores(raw_features)
+        estimates = self.estimator.scores(raw_features)
+        if self.calibration is None:
+            scores = self.known.scores(raw_features)
+        else:
+            probabilities = self._known_probabilities(self.calibration.probabilities(estimates), ranked)
+            if self.lessons is not None:
+                probabilities = self.lessons.applied(probabilities, instances, offsets)
+            scores = log_odds(probabilities) - self._log_odds_of_threshold()
+
         if self.discovered is not None:
-            points = self.discovered.map.points(instances, offsets)
-            topic_scores = self.discovered.scores(self.discovered.map.raw_features(points))
+            topic_points = self.discovered.map.points(instances, offsets)
+            topic_scores = self.discovered.scores(self.discovered.map.raw_features(topic_points))
+            if self.discounts is None:
+                points = topic_points
+            else:
+                topic_scores -= self.discounts * accounted_for(estimates)[:, None] ** 2
             scores = np.hstack([scores, topic_scores])
-        return Classified(
-            points=points,
-            scores=scores,
-            estimates=self.estimator.scores(raw_features),
-            nearest_landmarks=raw_features.argmax(axis=1),
-        )
+        nearest_landmarks = raw_features.argmax(axis=1)
+        return Classified(points=points, scores=scores, estimates=estimates, nearest_landmarks=nearest_landmarks)
+
+    def explained(self, estimates: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """How far any label accounts for each row, be it known, taught or discovered."""
+        others = self.probabilities(scores[:, estimates.shape[1] :])
+        return accounted_for(np.hstack([estimates, others]))
+
+    def _known_probabilities(self, probabilities: np.ndarray, ranked: np.ndarray | None) -> np.ndarray:
+        if ranked is not None:
+            own = probabilities[:, : ranked.shape[1]]
+            own[:] = self.ranker_share * ranked + (1 - self.ranker_share) * own
+        return probabilities
+
+    def _log_odds_of_threshold(self) -> np.ndarray:
+        return log_odds(np.array(self.threshold, np.float32))
 
 
-def scoring_task(scorer: Delayed, bags: Bags) -> Delayed:
+def accounted_for(estimates: np.ndarray) -> np.ndarray:
+    """From 0 to 1 for each row: its best estimate."""
+    return estimates.max(axis=1).clip(0, 1)
+
+
+def scoring_task(scorer: Delayed, bags: Bags, ranked: np.ndarray | None) -> Delayed:
     """A task that gives the bags' `Scored`. Its blocks ignore the threads, so that even the rounding does."""
     cumulative_costs = bags.offsets + BAG_COST * np.arange(len(bags) + 1)
     parts = []
     for rows in cut_whole_bags(cumulative_costs, BLOCK_COST):
-        instances, offsets = block_of_bags(bags.instance_column, bags.offsets, rows)
-        parts.append(task(_score, scorer, instances, offsets))
+        block = block_of_bags(bags.instance_column, bags.offsets, rows)
+        own_ranked = None if ranked is None else constant(ranked[rows])
+        parts.append(task(_score, scorer, block.instances, block.offsets, own_ranked))
     return parts[0] if len(parts) == 1 else task(_joined, parts)
 
 
-def _score(scorer: Scorer, instances: np.ndarray, offsets: np.ndarray) -> Scored:
-    classified = scorer.classify(instances, offsets)
+def _score(scorer: Scorer, instances: np.ndarray, offsets: np.ndarray, ranked: np.ndarray | None) -> Scored:
+    classified = scorer.classify(instances, offsets, ranked)
     return Scored(
         scores=classified.scores,
         estimates=classified.estimates,
         nearest_landmarks=classified.nearest_landmarks,
-        novelty=_novelty(scorer.detector, classified),
+        novelty=_novelty(scorer, classified),
     )
 
 
-def _novelty(detector: Detector | None, classified: Classified) -> np.ndarray:
+def _novelty(scorer: Scorer, classified: Classified) -> np.ndarray:
+    detector = scorer.detector
     if detector is None:
         return np.zeros(len(classified.points))
     # Margins run higher on training rows than on new ones, which would spoil a calibration.
     label_scores = classified.estimates if detector.is_calibrated else classified.scores
-    return detector.novelty(classified.points, label_scores)
+    return detector.novelty(classified.points, label_scores, scorer.explained(classified.estimates, classified.scores))
 
 
 def _joined(parts: list[Scored]) -> Scored:
-    return Scored(
-        scores=np.concatenate([part.scores for part in parts]),
-        estimates=np.concatenate([part.estimates for part in parts]),
-        nearest_landmarks=np.concatenate([part.nearest_landmarks for part in parts]),
-        novelty=np.concatenate([part.novelty for part in parts]),
-    )
+    return Scored(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in Scored._fields})

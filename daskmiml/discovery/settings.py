@@ -20,7 +20,8 @@ SMALLEST_HISTORY = 100  # the shortest wait between reviews
 class FeatureSettings(NamedTuple):
     scaling: str
     n_landmarks: int  # 0 keeps the classifier linear in the points
-    pooled: bool  # whether the objects are bags
+    pooled: bool  # whether a bag's point has its affinities to landmark instances, and not just its mean
+    sharpness: float = 1.3  # a sharper kernel outlines smaller topics, but generalises less from few rows
 
 
 @component("forest-settings")

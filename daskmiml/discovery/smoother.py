@@ -1,4 +1,4 @@
-"""Ridge regression with an intercept, for many targets in turn on the same rows."""
+"""Ridge regression for many targets in turn on the same rows."""
 
 import numpy as np
 
@@ -9,28 +9,33 @@ HIGHEST_LEVERAGE = 0.999  # a held-out fit divides by one less the leverage, whi
 
 
 class Smoother:
-    """It keeps the whitened features, so that each new target costs only two thin products."""
+    """It keeps the whitened features, so that each new target costs only two thin products.
 
-    def __init__(self, features: np.ndarray, strength: float) -> None:
-        self.mean = features.mean(axis=0)
+    The features' last column is ones, and is centred away. So the last row of the weights is the intercepts.
+    """
+
+    def __init__(self, features: np.ndarray, strength: float, *, has_intercept: bool = True) -> None:
+        self.row_share = np.float32(has_intercept / len(features))  # of each row's target, in the intercept
+        self.mean = features.mean(axis=0) * has_intercept
+        self.mean[-1] = features[0, -1]
         centred = features - self.mean
         gram = (centred.T @ centred).astype(float)
         penalty = strength + ROUNDING_PENALTY * gram.diagonal().max()
         ridge = Ridge(gram + penalty * np.eye(len(gram)))
         self.root = ridge.root.astype(np.float32)
-        self.basis = centred @ self.root  # the hat matrix is this times its transpose, plus 1/n
-        leverages = np.einsum("ij,ij->i", self.basis, self.basis) + 1 / len(features)
+        self.basis = centred @ self.root  # the hat matrix is this times its transpose, plus the row's share
+        leverages = np.einsum("ij,ij->i", self.basis, self.basis) + self.row_share
         self.leverages = np.minimum(leverages, HIGHEST_LEVERAGE)
 
     def held_out(self, targets: np.ndarray) -> np.ndarray:
         """Each row's fit without its own targets."""
         targets = targets.astype(np.float32)
-        fitted = self.basis @ (self.basis.T @ targets) + targets.mean(axis=0)
+        fitted = self.basis @ (self.basis.T @ targets) + self.row_share * targets.sum(axis=0)
         return leave_one_out(targets, fitted, self.leverages)
 
     def weights(self, targets: np.ndarray) -> np.ndarray:
-        """For features whose last column is ones, so that the last row is the intercepts."""
+        targets = targets.astype(np.float32)
         weights = self.root @ (self.basis.T @ targets)
         weights[-1] = 0  # keeps that column out of the mean fit below
-        weights[-1] = targets.mean(axis=0) - self.mean @ weights
+        weights[-1] = self.row_share * targets.sum(axis=0) - self.mean @ weights
         return weights

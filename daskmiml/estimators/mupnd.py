@@ -13,6 +13,7 @@ from daskmiml.data.bags import Bags
 from daskmiml.data.detaching import detached
 from daskmiml.data.label_vectors import refuse_class_numbers
 from daskmiml.data.labels import Empty, as_labels, names_its_labels
+from daskmiml.discovery import teaching
 from daskmiml.discovery.batches import BatchResult, learn_from_batch
 from daskmiml.discovery.export import labelled_history, with_training
 from daskmiml.discovery.learner import Learner
@@ -21,9 +22,9 @@ from daskmiml.discovery.prefetching import prefetched
 from daskmiml.discovery.settings import FeatureSettings, ForestSettings, StreamSettings
 from daskmiml.errors import InputError
 from daskmiml.estimators.model import Model, check_learnable, input_bags, labelled_bags
+from daskmiml.estimators.stream_ranker import StreamRanker
 from daskmiml.runtime.resources import thread_count
 from daskmiml.runtime.turns import in_turn, turn_of
-from daskmiml.scoring.logistic import sigmoid
 from daskmiml.storage.paths import PathLike
 
 BATCHES_PER_THREAD = 4  # in flight; more keep the threads busier, but more are scored again when the model changes
@@ -184,7 +185,9 @@ class MuPND(Model):
         check_learnable(bags.labels)
         if bags.labelled.sum() < 2:
             raise InputError("MuPND needs at least two labelled rows, got one")
-        self._learner = Learner.start(bags, settings)
+        is_ranked = not settings.uses_buffer and (settings.features.pooled or bags.has_text)
+        ranker = StreamRanker.fit(bags, settings.seed) if is_ranked else None
+        self._learner = teaching.start(bags, settings, ranker)
         self._remember_the_input(bags)
         return self
 
@@ -269,11 +272,17 @@ class MuPND(Model):
         batches = iter(batches)
         in_flight = in_flight or BATCHES_PER_THREAD * thread_count()
         waiting: list[Bags] = []
+        fault = None
         while True:
-            arrivals = islice(batches, in_flight - len(waiting))
-            waiting += prefetched([self._own_copy(X) for X in arrivals])
+            try:
+                for X in islice(batches, in_flight - len(waiting)):
+                    waiting.append(self._own_copy(X))
+            except Exception as error:
+                fault = error
+                batches = iter(())
             if not waiting:
-                return
+                break
+            waiting = prefetched(waiting)
             with turn_of(self):
                 scorer = self._learner.scorer
                 scored_batches = self._learner.score(waiting, with_novelty=True)
@@ -283,6 +292,8 @@ class MuPND(Model):
                         break
                     result = learn_from_batch(self._learner, waiting.pop(0), scored)
                 yield result  # outside the turn, which the caller mustn't hold while it pauses
+        if fault is not None:
+            raise fault
 
     @in_turn
     def decision_function(self, X: Any) -> np.ndarray:
@@ -315,6 +326,7 @@ class MuPND(Model):
         """
         return (self.decision_function(X) > 0).astype(int)
 
+    @in_turn
     def predict_proba(self, X: Any) -> np.ndarray:
         """Give the chance of every label for every row, without learning from it.
 
@@ -327,7 +339,7 @@ class MuPND(Model):
         ndarray of shape (n_rows, n_labels)
             Calibrated on held-out rows.
         """
-        return sigmoid(self.decision_function(X))
+        return self._fitted().scorer.probabilities(self.decision_function(X))
 
     @in_turn
     def novelty(self, X: Any) -> np.ndarray:
@@ -501,7 +513,8 @@ class MuPND(Model):
         float
             In units of the training rows' spread; 0 unless it is sure.
         """
-        return 0.0
+        shift = self._fitted().shift
+        return 0.0 if shift is None else shift.size
 
     @property
     def drift_(self) -> dict[str, float]:

@@ -70,6 +70,12 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-np.clip(logits, -LARGEST_LOGIT, LARGEST_LOGIT)))
 
 
+def log_odds(probabilities: np.ndarray) -> np.ndarray:
+    """The inverse of `sigmoid`. It is finite at 0 and at 1."""
+    least = np.exp(np.float32(-LARGEST_LOGIT))
+    return np.log((probabilities + least) / (1 - probabilities + least))
+
+
 class Iterate(NamedTuple):
     """Some weights, and how they do on the held-out bags."""
 

@@ -9,6 +9,8 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from daskmiml import baselines
 from daskmiml.baselines.base import BaselineMember
 from daskmiml.components import BY_TAG
@@ -16,8 +18,9 @@ from daskmiml.data.bags import Bags
 from daskmiml.data.held import HeldBags
 from daskmiml.discovery.detector import Detector
 from daskmiml.discovery.features import FeatureMap
+from daskmiml.discovery.history import History
 from daskmiml.discovery.learner import Learner
-from daskmiml.discovery.names import Names
+from daskmiml.discovery.names import Discovery, Names
 from daskmiml.discovery.rows import Rows
 from daskmiml.discovery.schedule import Schedule
 from daskmiml.discovery.scorer import Scorer
@@ -31,6 +34,7 @@ from daskmiml.kernels.scaling import Scaling
 from daskmiml.members.ensemble import Ensemble, WeightedMember
 from daskmiml.members.heads import RidgeHead
 from daskmiml.members.witness import Witness
+from daskmiml.runtime.arrays import TEXT
 from daskmiml.storage.trees import Fields
 from daskmiml.workflows.stream_state import Checkpoint
 
@@ -39,7 +43,6 @@ UNCHANGED = {
     "BestInstance": "best-instance",
     "Calibration": "calibration",
     "Classifier": "stream-classifier",
-    "Discovery": "discovery",
     "ForestSettings": "forest-settings",
     "Gaussian": "link-affinity",
     "GraphSettings": "graph-settings",
@@ -157,8 +160,21 @@ def _mupnd(parameters: Fields, fitted: Fields) -> MuPND:
 
 
 @_was("Learner")
-def _learner(plan: StreamSettings, estimates: Any, shifts: Any, **others: Any) -> Learner:
-    return Learner(settings=plan, reference_estimates=estimates, drift=shifts, **others)
+def _learner(
+    plan: StreamSettings, reference: Rows, history: Rows, estimates: Any, shifts: Any, **others: Any
+) -> Learner:
+    return Learner(
+        settings=plan,
+        reference=reference._replace(estimates=estimates),
+        history=History(window=plan.history_size, settled=history, n_added=history.size),
+        drift=shifts,
+        **others,
+    )
+
+
+@_was("Discovery")
+def _discovery(**fields: Any) -> Discovery:
+    return Discovery(words=[], examples=[], overlap={}, origin="", within=None, **fields)
 
 
 @_was("Names")
@@ -175,17 +191,29 @@ def _stream_settings(map: Any, **others: Any) -> StreamSettings:
 
 
 @_was("Rows")
-def _rows(values: Any, sizes: Any, ids: Any, marks: Any, cells: Any, **others: Any) -> Rows:
-    bags = HeldBags.unchecked(values, offsets_of(sizes), ids)
-    return Rows(bags=bags, labels=marks, nearest_landmarks=cells, **others)
+def _rows(values: Any, sizes: Any, ids: Any, marks: Any, cells: Any, weights: Any, topics: Any) -> Rows:
+    n_rows = len(sizes)
+    return Rows(
+        bags=HeldBags.unchecked(values, offsets_of(sizes), ids),
+        labels=marks,
+        estimates=marks,
+        novelty=np.zeros(n_rows),
+        nearest_landmarks=cells,
+        weights=weights,
+        topics=topics,
+        is_founder=topics >= 0,  # so that each topic goes on meaning what it does now
+        positions=np.arange(n_rows),
+        origins=np.zeros(n_rows, TEXT),
+        titles=np.zeros(n_rows, TEXT),
+    )
 
 
 @_was("FeatureMap")
 def _feature_map(landmarks: Any, whitening: Any, **others: Any) -> FeatureMap:
     if landmarks is None:
-        return FeatureMap(**others)
+        return FeatureMap(averages_first=False, **others)
     landmark_map = LandmarkMap(scaling_name="none", scaling=Scaling(), landmarks=landmarks, whitening=whitening)
-    return FeatureMap(landmark_map=landmark_map, **others)
+    return FeatureMap(landmark_map=landmark_map, averages_first=False, **others)
 
 
 @_was("Scorer")
