@@ -115,7 +115,7 @@ class ExcessTest:
         if min(p_values, default=1) >= SUPPORTED_P_VALUE:
             return False
         splits_a_topic = np.count_nonzero(comparison.topics[is_member] != NO_TOPIC) > support / 2
-        return splits_a_topic or self._samples_differ(is_familiar - expected)
+        return bool(splits_a_topic) or self._samples_differ(is_familiar - expected)
 
     def _samples_differ(self, contrast: np.ndarray) -> bool:
         """A restless stream always differs from the reference, so there that supports no candidate."""

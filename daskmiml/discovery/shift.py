@@ -15,12 +15,24 @@ from daskmiml.kernels.scaling import Scaling, fit_scaling
 
 ANCHORS = 1000  # reference rows; more match a row more closely, but each check compares it with them all
 FEWEST_ROWS = 50  # for a check
-MOST_ROWS = 200  # the latest; more would lag further behind a drift
+MOST_ROWS = 200  # evenly spaced; more would only cost time
 MOVED_ERRORS = 5.0  # by which the mean must have moved since the last check; many, as every batch is looked at
 STEPS = 3  # of matching rows to anchors, each of which takes the estimate most of the remaining way
 NEARER_SHARE = 0.75  # of the rows must come nearer to their anchors; by chance half do
 LEAST_SPREAD_SHARE = 0.5  # of the reference's, along the directions that tell its labels apart
 MOST_LABEL_AXES = 50  # the commonest labels are enough to show that spread
+
+
+class Line(NamedTuple):
+    """A shift that may grow steadily, as time goes from -1 to 1."""
+
+    middle: np.ndarray
+    slope: np.ndarray
+
+
+class Check(NamedTuple):
+    shift: "Shift"
+    steps: np.ndarray | None  # what is still to be taken off each of the rows, if they have moved
 
 
 @component("stream-shift")
@@ -46,17 +58,21 @@ class Shift(NamedTuple):
         """In units of the rows' spread."""
         return 0.0 if self.offset is None else float(np.sqrt(np.mean((self.offset * self._factors) ** 2)))
 
-    def checked(self, latest: Rows) -> "Shift":
-        """With a new offset, if the latest rows have moved on. They have had the present one taken off."""
-        rows = self.scaling.apply(bag_means(latest.bags.instance_column, latest.bags.offsets))
+    def checked(self, latest: Rows) -> Check:
+        """Whether the latest rows have moved on. They have had the present offset taken off."""
+        sampled = np.linspace(0, latest.size - 1, min(latest.size, MOST_ROWS)).astype(int)
+        rows = self.scaling.apply(bag_means(latest.bags.instance_column, latest.bags.offsets)[sampled])
         mean = rows.mean(axis=0)
         if not self._has_moved(mean, len(rows)):
-            return self
-        step = self._common_step(rows) if spreads_over_the_labels(rows, self.anchors, self.labels) else None
-        if step is None:
-            return self._replace(checked_mean=mean)
-        change = np.divide(step, self._factors, out=np.zeros(len(step)), where=self._factors > 0)
-        return self._replace(offset=change if self.offset is None else self.offset + change, checked_mean=mean - step)
+            return Check(shift=self, steps=None)
+        times = np.linspace(-1, 1, latest.size, dtype=np.float32)[:, None]
+        line = self._line(rows, times[sampled]) if spreads_over_the_labels(rows, self.anchors, self.labels) else None
+        if line is None:
+            return Check(shift=self._replace(checked_mean=mean), steps=None)
+        units = np.divide(1, self._factors, out=np.zeros(len(mean)), where=self._factors > 0)
+        steps = (line.middle + times * line.slope) * units
+        offset = steps[-1] if self.offset is None else self.offset + steps[-1]
+        return Check(shift=self._replace(offset=offset, checked_mean=mean - line.middle), steps=steps)
 
     @property
     def _factors(self) -> np.ndarray:
@@ -68,20 +84,30 @@ class Shift(NamedTuple):
         statistic = np.sum((mean - self.checked_mean) ** 2, dtype=float) * n_rows / 2
         return bool(statistic > len(mean) + MOVED_ERRORS * np.sqrt(2 * len(mean)))
 
-    def _common_step(self, rows: np.ndarray) -> np.ndarray | None:
+    def _line(self, rows: np.ndarray, times: np.ndarray) -> Line | None:
         """The move that best lays the rows on the anchors (iterative closest points), if nearly all gain by it."""
         before = np.sum((rows - self._nearest(rows)) ** 2, axis=1, dtype=float)
-        step = rows.mean(axis=0) - self.anchors.mean(axis=0)
+        line = _fit_line(rows - self.anchors.mean(axis=0), times)
         for _ in range(STEPS):
-            gaps = rows - self._nearest(rows - step)
-            step = gaps.mean(axis=0)
-        # Each row is judged by the others' step: its own share of it would bring any row nearer.
-        after = np.sum((gaps - step) ** 2, axis=1, dtype=float) * (len(rows) / (len(rows) - 1)) ** 2
-        return step if np.mean(after < before) >= NEARER_SHARE else None
+            gaps = rows - self._nearest(rows - line.middle - times * line.slope)
+            line = _fit_line(gaps, times)
+        # Each row is judged by the others' line: its own share of it would bring any row nearer.
+        leverages = 1 / len(rows) + line.slope.any() * times**2 / np.sum(times**2)
+        after = np.sum(((gaps - line.middle - times * line.slope) / (1 - leverages)) ** 2, axis=1, dtype=float)
+        return line if np.mean(after < before) >= NEARER_SHARE else None
 
     def _nearest(self, rows: np.ndarray) -> np.ndarray:
         half_squares = np.einsum("ij,ij->i", self.anchors, self.anchors) / 2
         return self.anchors[(rows @ self.anchors.T - half_squares).argmax(axis=1)]
+
+
+def _fit_line(gaps: np.ndarray, times: np.ndarray) -> Line:
+    """By least squares. A slope that is mostly noise is left out."""
+    middle = gaps.mean(axis=0)
+    squared_times = np.sum(times**2)
+    slope = np.sum(times * (gaps - middle), axis=0) / squared_times
+    noise = gaps.var(axis=0).sum() / squared_times
+    return Line(middle=middle, slope=slope * (slope @ slope > 2 * noise))
 
 
 def spreads_over_the_labels(points: np.ndarray, reference: np.ndarray, labels: np.ndarray) -> bool:
