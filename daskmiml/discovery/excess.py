@@ -34,7 +34,7 @@ class Trial(NamedTuple):
 
     region: np.ndarray
     is_held_out: np.ndarray
-    share: float  # of the level; the shares of all trials sum to 1
+    weight: float  # most of the level goes to the regions with the greatest excess where they were picked
 
 
 def find_excess(comparison: Comparison, is_used: np.ndarray) -> Excess:
@@ -60,7 +60,6 @@ def find_excess(comparison: Comparison, is_used: np.ndarray) -> Excess:
 
 def excess_candidates(comparison: Comparison) -> list[np.ndarray]:
     """The region of each cluster that no topic has. On the way it brings the topics' members up to date."""
-    min_support = comparison.inputs.settings.min_support
     n_old = len(comparison.is_theme)
     everywhere = np.ones(comparison.n_rows, bool)
     excess = find_excess(comparison, everywhere)
@@ -73,7 +72,7 @@ def excess_candidates(comparison: Comparison) -> list[np.ndarray]:
         owners = np.flatnonzero((holdings.argmax(axis=0) == number) & (holdings[number] > 0))
         if len(owners) == 1:
             seeds[rows[seeds[rows] == NO_TOPIC]] = owners[0]
-        elif len(owners) == 0 and len(rows) >= min_support / 2 and n_topics < n_old + MOST_CANDIDATES:
+        elif len(owners) == 0 and n_topics < n_old + MOST_CANDIDATES:
             seeds[rows] = n_topics
             n_topics += 1
 
@@ -110,7 +109,8 @@ class ExcessTest:
 
         trials = [trial for trial in self._trials if _overlaps(trial.region & comparison.is_recent, is_member)]
         p_values = [comparison.excess_p_value(trial.region & trial.is_held_out, expected) for trial in trials]
-        if any(p_value < trial.share * self.level / 2 for trial, p_value in zip(trials, p_values, strict=True)):
+        unit = self.level / 2 / max(sum(trial.weight for trial in self._trials), 1)
+        if any(p_value < trial.weight * unit for trial, p_value in zip(trials, p_values, strict=True)):
             return True
         if min(p_values, default=1) >= SUPPORTED_P_VALUE:
             return False
@@ -136,9 +136,11 @@ class ExcessTest:
             for number, rows in enumerate(excess.clusters, n_old):
                 seeds[rows] = number
             regions = regions_of(comparison, seeds, n_old + len(excess.clusters), excess.expected, is_used)
-            for number, rows in enumerate(excess.clusters, n_old):
-                share = len(rows) / np.count_nonzero(seeds != NO_TOPIC) / 2
-                trials.append(Trial(region=regions == number, is_held_out=~is_used, share=share))
+            for number in range(n_old, n_old + len(excess.clusters)):
+                region = regions == number
+                is_picked = region & is_used & comparison.is_free
+                excess_rows = max(np.count_nonzero(is_picked) - excess.expected[region & is_used].sum(), 0)
+                trials.append(Trial(region=region, is_held_out=~is_used, weight=excess_rows**2))
         return trials
 
 
