@@ -2,8 +2,8 @@
 
     python pipelines/benchmark_stream.py
 
-Rows are made up, in the shape of yeast: 103 features and 14 labels, in batches of 1,000. One topic in twenty
-rows of the stream is new. Everything runs on threads.
+Rows are made up, in the shape of yeast: 103 features and 14 labels, in batches of 1,000. Three new topics
+begin one after another, each in one row of fifty and together with known labels. Everything runs on threads.
 """
 
 import multiprocessing
@@ -25,9 +25,12 @@ TRAINING_ROWS = 1500
 
 BATCH_ROWS = 1000
 LABEL_SHARE = 0.2  # of the rows, that have each known label
-NEW_SHARE = 0.05  # of the stream's rows, that have the new topic
+NEW_SHARE = 0.02  # of the stream's rows, that have each new topic once it has begun
+ONSETS = np.array([0.0, 0.3, 0.6])  # of the new topics, as shares of the stream
+NEW_SPREAD = 1.0
 TOPIC_SPREAD = 0.5  # of each feature, beside noise of 1
-TOPICS = np.random.default_rng(0).normal(0, TOPIC_SPREAD, (N_LABELS + 1, N_FEATURES))
+SPREADS = np.array([TOPIC_SPREAD] * N_LABELS + [NEW_SPREAD] * len(ONSETS))
+TOPICS = SPREADS[:, None] * np.random.default_rng(0).normal(size=(len(SPREADS), N_FEATURES))
 FOREST = ForestSettings(n_trees=100, tree_rows=256, false_alarm_rate=0.05)  # MuPND's defaults
 REPEATS = 7  # a forest takes milliseconds, so a single timing is noisy
 RIVER_TRAINING_ROWS = 300  # river goes a row at a time, so it gets fewer
@@ -41,13 +44,14 @@ class StreamRun(NamedTuple):
     rows_per_second: float
     peak_megabytes: float
     n_discovered: int
+    n_themes: int
 
 
-def made_up_rows(n_rows, seed, new_share=NEW_SHARE):
-    """The rows, and their known labels."""
+def made_up_rows(n_rows, seed, progress=-1.0):
+    """The rows, and their known labels. `progress` is the share of the stream that has gone by."""
     rng = np.random.default_rng(seed)
-    shares = [LABEL_SHARE] * N_LABELS + [new_share]
-    has_topic = rng.random((n_rows, N_LABELS + 1)) < shares
+    shares = [LABEL_SHARE] * N_LABELS + list(NEW_SHARE * (progress >= ONSETS))
+    has_topic = rng.random((n_rows, len(TOPICS))) < shares
     x = has_topic @ TOPICS + rng.normal(size=(n_rows, N_FEATURES))
     return x.astype(np.float32), has_topic[:, :N_LABELS]
 
@@ -62,14 +66,14 @@ def compare_forests():
     peers = [IsolationForest(n_estimators=FOREST.n_trees, max_samples=FOREST.tree_rows, n_jobs=n) for n in (1, -1)]
 
     def fit():
-        return fit_detector(x, scores, np.ones(len(x)), FOREST, seed=0)
+        return fit_detector(x, scores, scores.max(axis=1), np.ones(len(x)), FOREST, seed=0).detector
 
     detector = fit()
     ours = best_seconds(fit, repeats=REPEATS)
     theirs = min(best_seconds(peer.fit, np.c_[x, scores], repeats=REPEATS) for peer in peers)
     print_forest_times("fit", ours, theirs)
 
-    ours = best_seconds(detector.novelty, batch, batch_scores, repeats=REPEATS)
+    ours = best_seconds(detector.novelty, batch, batch_scores, batch_scores.max(axis=1), repeats=REPEATS)
     theirs = min(best_seconds(peer.score_samples, np.c_[batch, batch_scores], repeats=REPEATS) for peer in peers)
     print_forest_times("score", ours, theirs)
 
@@ -88,7 +92,7 @@ def river_rate(learning):
 
     detector = preprocessing.MinMaxScaler() | anomaly.HalfSpaceTrees(seed=0)
     classifiers = [linear_model.LogisticRegression() for _ in range(N_LABELS)]
-    x, y = made_up_rows(RIVER_TRAINING_ROWS, TRAINING_SEED, new_share=0)
+    x, y = made_up_rows(RIVER_TRAINING_ROWS, TRAINING_SEED)
     for row, labels in zip(as_river_rows(x), y, strict=True):
         detector.learn_one(row)
         for classifier, label in zip(classifiers, labels, strict=True):
@@ -109,13 +113,13 @@ def river_rate(learning):
 
 def run_stream(n_rows):
     """For a process of its own, so that the peak memory is this stream's. Making up the rows isn't timed."""
-    x, y = made_up_rows(TRAINING_ROWS, TRAINING_SEED, new_share=0)
+    x, y = made_up_rows(TRAINING_ROWS, TRAINING_SEED)
     model = dm.MuPND().fit(x, y)
     making_seconds = []
 
     def make_batch(number):
         started = time.perf_counter()
-        batch, _ = made_up_rows(BATCH_ROWS, STREAM_SEED + number)
+        batch, _ = made_up_rows(BATCH_ROWS, STREAM_SEED + number, progress=number * BATCH_ROWS / n_rows)
         making_seconds.append(time.perf_counter() - started)
         return batch
 
@@ -127,6 +131,7 @@ def run_stream(n_rows):
         rows_per_second=n_rows / seconds,
         peak_megabytes=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000,
         n_discovered=len(model.discoveries_),
+        n_themes=len(model.themes_),
     )
 
 
@@ -139,7 +144,8 @@ def main():
             run = pool.apply(run_stream, (n_rows,))
         ratios = ", ".join(f"{run.rows_per_second / rate:.1f}x river {way}" for way, rate in river_rates.items())
         speed = f"{run.rows_per_second:,.0f} a second ({ratios})"
-        print(f"{n_rows:,} rows: {speed}, peak {run.peak_megabytes:.0f} MB, {run.n_discovered} found")
+        found = f"{run.n_discovered} labels and {run.n_themes} themes found"
+        print(f"{n_rows:,} rows: {speed}, peak {run.peak_megabytes:.0f} MB, {found}")
 
 
 if __name__ == "__main__":

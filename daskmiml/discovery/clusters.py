@@ -17,7 +17,7 @@ LINKING_COHESION = 0.7  # of a known label's; lower merges neighbouring topics, 
 PIECE_ROWS = 6  # on average; the direction of fewer is mostly noise
 MOST_PIECES = 20  # more can part smaller topics, but split a varied one more often
 FEWEST_PIECE_ROWS = 4
-JOINING_COSINE = 0.4  # of the way from unrelated topics' cosine to 1; lower merges topics, higher splits them
+JOINING_COSINE = 0.3  # of the way from unrelated topics' cosine to 1; lower merges topics, higher splits them
 LEAST_SIGNAL_SHARE = 0.3  # of a sum's squared length; taking more off as noise would blow the cosine up
 TINY = 1e-12  # only avoids a division by zero
 

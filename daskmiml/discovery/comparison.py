@@ -14,7 +14,7 @@ from daskmiml.discovery.settings import StreamSettings
 from daskmiml.discovery.smoother import Smoother
 
 MOST_WEIGHED_LABELS = 256  # weighing known labels costs the cube of their number
-SMOOTHING_STRENGTH = 1.0  # of the ridge penalty; a stronger one finds fewer chance excesses, but blurs small topics
+SMOOTHING_STRENGTH = 2.0  # of the ridge penalty; a stronger one finds fewer chance excesses, but blurs small topics
 LANDMARK_SHARE = 0.8  # of the known labels' landmarks; few are needed, as they go where topics are
 SHARPNESS_SHARE = 0.8  # of the known labels' sharpness, since a topic is learned from fewer rows
 FAMILIAR_PRIORITY = 0.1  # as a landmark, beside up to 1 for a strange row or a topic's member

@@ -15,17 +15,17 @@ from daskmiml.discovery.evidence import two_sample_p_value
 from daskmiml.discovery.rows import NO_TOPIC
 from daskmiml.discovery.topics import regions_of
 
-EXCESS_PURITY = 0.4  # rows are clustered for as long as the reference leaves this share of them unexplained
+EXCESS_PURITY = 0.35  # rows are clustered for as long as the reference leaves this share of them unexplained
 FAMILIAR_SHARES = (0.3, 2.0)  # bounds on a noisy correction, which could otherwise make every row look new
 MOST_CLUSTERED = 1500  # of the rows in excess, and the topics' members; it costs the square of their number
 MOST_CANDIDATES = 10  # at one review
-PURITY = 0.75  # the share of a candidate's rows that the reference mustn't explain; high, as it was picked for that
+PURITY = 0.68  # the share of a candidate's rows that the reference mustn't explain; lower finds more mere drift
 LEAST_COHESION = 0.8  # of a known label's; a looser cluster is the odds and ends of several topics
 SUPPORTED_P_VALUE = 0.1  # enough for a candidate once the stream is known to hold something new
 
 
 class Excess(NamedTuple):
-    clusters: list[np.ndarray]  # of the rows in excess, together with the members of the topics so far
+    clusters: list[np.ndarray]  # of the rows in excess, with the topics' founders and earlier members
     expected: np.ndarray  # for each reference row, the familiar stream rows that it stands for
 
 
@@ -38,20 +38,22 @@ class Trial(NamedTuple):
 
 
 def find_excess(comparison: Comparison, is_used: np.ndarray) -> Excess:
-    """From only some of the rows."""
-    is_free = comparison.is_free
-    among = is_used & (is_free | ~comparison.is_stream)
+    """From only some of the rows. It ignores the topics so far, or an early mistake would last."""
+    is_recent = comparison.is_recent
+    among = is_used & (is_recent | ~comparison.is_stream)
 
     def beyond(expected: np.ndarray) -> np.ndarray:
-        scores = comparison.smoother.held_out((is_free - expected) * is_used)
+        scores = comparison.smoother.held_out((is_recent - expected) * is_used)
         return among & (scores >= comparison.lowest_score(scores, expected, EXCESS_PURITY, among))
 
     # New rows make the reference stand for more rows than are familiar, so it is weighed again without them.
-    is_beyond = beyond(comparison.expected_counts(is_free))
-    expected = comparison.expected_counts(is_free & ~is_beyond)
+    is_beyond = beyond(comparison.expected_counts(is_recent))
+    expected = comparison.expected_counts(is_recent & ~is_beyond)
     is_outside = among & ~is_beyond
-    expected *= np.clip(np.count_nonzero(is_outside & is_free) / max(expected[is_outside].sum(), 1), *FAMILIAR_SHARES)
-    rows = np.flatnonzero((beyond(expected) & is_free) | (is_used & (comparison.topics != NO_TOPIC)))
+    n_familiar = np.count_nonzero(is_outside & is_recent)
+    expected *= np.clip(n_familiar / max(expected[is_outside].sum(), 1), *FAMILIAR_SHARES)
+    is_earlier_member = (comparison.topics != NO_TOPIC) & ~is_recent
+    rows = np.flatnonzero(is_used & ((beyond(expected) & is_recent) | is_earlier_member | comparison.is_founder))
     if len(rows) > MOST_CLUSTERED:
         priorities = comparison.rng.random(len(rows)) + comparison.is_founder[rows]
         rows = np.sort(rows[np.argsort(-priorities)[:MOST_CLUSTERED]])
@@ -66,12 +68,14 @@ def excess_candidates(comparison: Comparison) -> list[np.ndarray]:
     # A topic stays with the cluster that holds most of its founders, which is how a label keeps its meaning.
     founders = np.where(comparison.is_founder, comparison.topics, NO_TOPIC)
     holdings = np.array([np.bincount(founders[rows] + 1, minlength=n_old + 1)[1:] for rows in excess.clusters])
-    seeds = comparison.topics.copy()
+    seeds = founders.copy()
     n_topics = n_old
     for number, rows in enumerate(excess.clusters):
         owners = np.flatnonzero((holdings.argmax(axis=0) == number) & (holdings[number] > 0))
         if len(owners) == 1:
             seeds[rows[seeds[rows] == NO_TOPIC]] = owners[0]
+        elif len(owners) > 1:
+            seeds[rows] = comparison.topics[rows]
         elif len(owners) == 0 and n_topics < n_old + MOST_CANDIDATES:
             seeds[rows] = n_topics
             n_topics += 1

@@ -9,12 +9,12 @@ from daskmiml.discovery.features import Classifier
 from daskmiml.discovery.rows import NO_TOPIC
 
 ROUNDS = 2  # more let the outlines settle further, and wander further
-DISCOUNT = 2.0  # a row that a known label fully accounts for needs this much more of a label's score, times over
+DISCOUNT = 1.5  # a row that a known label fully accounts for needs this much more of a label's score, times over
 LEAST_TYPICAL_SCORE = 0.01  # only avoids a division by zero
 # Scores are in units of a typical member's. A purity is the share of stream rows that the reference can't explain.
 LEAST_MEMBER_SCORE = 0.35  # keeps a topic from taking in rows that merely have no better one
 MEMBER_PURITY = 0.45
-BOUNDARY_SCORES = (0.3, 0.45)  # members are the surest rows, so a label goes on beyond them, to between these
+BOUNDARY_SCORES = (0.33, 0.47)  # members are the surest rows, so a label goes on beyond them, to between these
 BOUNDARY_PURITY = 0.25  # about half of a usual F1, which is where F1 is best
 TYPICAL_LOG_ODDS = 4.0  # above the threshold, for a typical member
 

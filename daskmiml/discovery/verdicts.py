@@ -5,7 +5,7 @@ import numpy as np
 from daskmiml.discovery.comparison import Comparison
 from daskmiml.discovery.shift import spreads_over_the_labels
 
-THEME_PROBABILITY = 0.85  # of one known label, on average over the cluster
+THEME_PROBABILITY = 0.9  # of one known label, on average over the cluster
 # Where known labels keep bringing new matter, most clusters are themes, so half-way evidence of one is enough.
 RESTLESS_THEME_EVIDENCE = 0.52
 LEAST_USUAL_ESTIMATE = 0.3  # a rare label's examples get low estimates, which mustn't make any row look like them
