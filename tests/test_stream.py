@@ -83,7 +83,7 @@ def test_a_long_familiar_stream_invents_nothing_stays_small_and_a_late_topic_is_
         feed(model, draw(20_000, FAMILIAR, seed)[0], 1000)
         sizes.append(len(pickle.dumps(model)))
     assert not model.discoveries_
-    assert max(sizes) < 1.01 * sizes[0]
+    assert max(sizes[5:]) < 1.01 * max(sizes[:5])  # up to a window of rows waits to join the history
     feed(model, draw(800, [2, 2, 2, 1, 0, 0], 50)[0])
     assert list(model.discoveries_) == ["new-1"]
     assert best_f1(model, 3) > 0.95

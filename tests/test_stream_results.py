@@ -132,6 +132,7 @@ def test_all_that_names_a_topic_is_shown_and_stays_text(run, monkeypatch):
         examples=(NASTY, "Two\nDiscovered lines\r\u202e"),
         overlap={"a": 0.25},
         origin="2027-01-04",
+        within=None,
     )
     monkeypatch.setattr(dm.MuPND, "discoveries_", {"new-1": found, "new-2": found})
     monkeypatch.setattr(dm.MuPND, "themes_", {"<b>oases": found._replace(within="b")})

@@ -24,7 +24,7 @@ def topics_on_a_new_map(scorer: Scorer, rows: Rows, settings: FeatureSettings, s
     feature_map, points = fit_feature_map(rows.bags, settings, seed)
     scores = scorer.classify(rows.bags.instance_column, rows.bags.offsets).scores
     topic_scores = scores[:, scorer.known.n_columns :]
-    smoother = Smoother(feature_map.features(points), TRANSFER_STRENGTH)
+    smoother = Smoother(feature_map.design(points), TRANSFER_STRENGTH)
     return feature_map.classifier(smoother.weights(topic_scores))
 
 
@@ -53,7 +53,7 @@ def learn_cluster(scorer: Scorer, reference: Rows, others: Rows, cluster: Rows) 
     is_in_cluster = np.arange(rows.size) >= rows.size - cluster.size
 
     feature_map = scorer.discovered.map.whitened()
-    features = feature_map.features(classified.points)
+    features = feature_map.design(classified.points).features
     assigned = is_in_cluster.astype(float)
     costs = penalties(n_labels=signs.shape[1])
     weights = fit_latent(features, assigned, signs, classified.scores, costs).weights

@@ -76,7 +76,7 @@ class Comparison:
             n_landmarks=round(LANDMARK_SHARE * features.n_landmarks), sharpness=SHARPNESS_SHARE * features.sharpness
         )
         self.map = point_map.with_landmarks(self.points, features, self.rng, FAMILIAR_PRIORITY + strangeness)
-        self.smoother = Smoother(self.map.features(self.points), SMOOTHING_STRENGTH)
+        self.smoother = Smoother(self.map.design(self.points), SMOOTHING_STRENGTH)
 
     @cached_property
     def directions(self) -> Directions:

@@ -7,6 +7,7 @@ import numpy as np
 from daskmiml.components import component
 from daskmiml.data.held import HeldBags
 from daskmiml.discovery.settings import FeatureSettings
+from daskmiml.discovery.smoother import Design
 from daskmiml.features.landmarks import LandmarkMap
 from daskmiml.features.pools import CentroidPool, MeanPool, Pool, finish_block, pool_block
 from daskmiml.kernels.scaling import Scaling, fit_scaling
@@ -14,6 +15,7 @@ from daskmiml.kernels.scaling import Scaling, fit_scaling
 SAMPLE_INSTANCES = 2048  # for the scaling and the instance landmarks; it bounds their cost at every review
 INSTANCE_LANDMARKS = 256  # more describe a bag more finely, but every instance is compared with each
 INSTANCE_SHARPNESS = 1.0  # an affinity is 1/e at the landmarks' mean squared distance
+OWN_AFFINITY = 0.9999  # a landmark's to itself is 1, but for rounding
 CENTROID_WEIGHT = 1.0  # both pools have unit length, and this one sets the scale of a bag's point
 MEAN_POOL_WEIGHT = 0.5  # higher lets a bag's mix of instances count for more beside its centroid
 
@@ -48,20 +50,25 @@ class FeatureMap(NamedTuple):
         """To score with: not whitened."""
         return points if self.landmark_map is None else self.landmark_map.affinities(points)
 
-    def features(self, points: np.ndarray) -> np.ndarray:
-        """To learn from: whitened, and with a last column of ones for the intercept."""
+    def design(self, points: np.ndarray) -> Design:
+        """To learn from. The map must be whitened."""
+        ones = np.ones(len(points), np.float32)
         if self.landmark_map is None:
-            return np.column_stack([points, np.ones(len(points), np.float32)])
-        return self.landmark_map.features(points)
+            return Design(np.column_stack([points, ones]))
+        affinities = self.landmark_map.affinities(points)
+        nearest = affinities.argmax(axis=1)
+        is_landmark = affinities[np.arange(len(points)), nearest] > OWN_AFFINITY
+        whitening = self.landmark_map.whitening
+        return Design(np.column_stack([affinities @ whitening, ones]), np.where(is_landmark, nearest, -1), whitening)
 
     def whitened(self) -> "FeatureMap":
-        """With the whitening that `features` and `classifier` need."""
+        """With the whitening that `design` and `classifier` need."""
         if self.landmark_map is None:
             return self
         return self._replace(landmark_map=self.landmark_map.whitened())
 
     def classifier(self, weights: np.ndarray) -> "Classifier":
-        """From weights on `features`. Folding the whitening into them makes scoring several times cheaper."""
+        """From weights on a design's features. Folding the whitening into them makes scoring several times cheaper."""
         slopes = weights[:-1]
         scoring_map = self
         if self.landmark_map is not None:

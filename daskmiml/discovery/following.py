@@ -66,7 +66,8 @@ def _review(learner: Learner) -> list[str]:
     rows = history.rows()._replace(topics=result.topics, is_founder=result.is_founder)
     history.replace(rows)
     learner.scorer = learner.scorer._replace(discovered=result.fit.classifier, discounts=result.fit.discounts)
-    learner.fit_detector()
+    if result.findings:
+        learner.fit_detector()
     return [_announce(learner, rows, finding) for finding in result.findings]
 
 

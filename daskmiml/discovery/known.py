@@ -11,7 +11,7 @@ import numpy as np
 from daskmiml.discovery.features import FeatureMap, fit_feature_map
 from daskmiml.discovery.rows import Rows
 from daskmiml.discovery.settings import FeatureSettings
-from daskmiml.discovery.smoother import Smoother
+from daskmiml.discovery.smoother import Design, Smoother
 from daskmiml.kernels.offsets import first_places
 from daskmiml.runtime.tasks import compute, constant, task
 from daskmiml.scoring.calibration import Calibration, calibrate
@@ -67,13 +67,13 @@ def choose_features(reference: Rows, settings: FeatureSettings, seed: int, *, ch
 
 def fit_known(rows: Rows, settings: FeatureSettings, seed: int) -> KnownFit:
     feature_map, points = fit_feature_map(rows.bags, settings, seed)
-    features = feature_map.features(points)
+    design = feature_map.design(points)
     labels = with_sure_negatives(rows.labels, points)
-    ridge = fit_ridge(features, labels, has_intercept=settings.n_landmarks == 0)
-    return KnownFit(map=feature_map, features=features, labels=labels, ridge=ridge)
+    ridge = fit_ridge(design, labels, has_intercept=settings.n_landmarks == 0)
+    return KnownFit(map=feature_map, features=design.features, labels=labels, ridge=ridge)
 
 
-def fit_ridge(features: np.ndarray, targets: np.ndarray, *, has_intercept: bool) -> RidgeFit:
+def fit_ridge(design: Design, targets: np.ndarray, *, has_intercept: bool) -> RidgeFit:
     """`targets` is NaN where unknown. Labels that are known for the same rows share one factorisation."""
     is_known = ~np.isnan(targets)
     has_any = is_known.any(axis=1)
@@ -82,15 +82,15 @@ def fit_ridge(features: np.ndarray, targets: np.ndarray, *, has_intercept: bool)
     means = np.nansum(targets, axis=0) / np.maximum(is_known.sum(axis=0), 1)
     filled = np.where(is_known, targets, means).astype(np.float32)
 
-    weights = np.zeros((features.shape[1], targets.shape[1]), np.float32)
+    weights = np.zeros((design.features.shape[1], targets.shape[1]), np.float32)
     estimates = np.zeros(targets.shape, np.float32)
     first_alike = first_places(np.array([np.packbits(column).tobytes() for column in is_used.T], object))
     for first in np.unique(first_alike[is_used.any(axis=0)]):
         columns = np.flatnonzero(first_alike == first)
         cells = np.ix_(is_used[:, first], columns)
-        smoother = Smoother(features[is_used[:, first]], STRENGTH, has_intercept=has_intercept)
+        smoother = Smoother(design.take(is_used[:, first]), STRENGTH, has_intercept=has_intercept)
         weights[:, columns] = smoother.weights(filled[cells])
-        estimates[:, columns] = features @ weights[:, columns]
+        estimates[:, columns] = design.features @ weights[:, columns]
         estimates[cells] = smoother.held_out(filled[cells])
     return RidgeFit(weights=weights, estimates=estimates)
 

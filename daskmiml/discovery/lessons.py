@@ -49,7 +49,7 @@ def fit_lessons(
     priorities = np.nan_to_num(np.abs(errors)).max(axis=1) + LEAST_PRIORITY
     small = settings._replace(n_landmarks=LANDMARKS)
     feature_map = known_map.with_landmarks(points, small, np.random.default_rng(seed), priorities)
-    ridge = fit_ridge(feature_map.features(points), errors, has_intercept=False)
+    ridge = fit_ridge(feature_map.design(points), errors, has_intercept=False)
 
     old = slice(None, n_old)
     new = slice(n_old, None)
