@@ -18,6 +18,7 @@ from .scoring.folds import stratified_folds as stratified_folds
 from .storage.scratch import scratch as scratch
 from .workflows.cross_validation import compare as compare
 from .workflows.cross_validation import evaluate as evaluate
+from .workflows.frames import results_frame as results_frame
 from .workflows.listing import write_results as write_results
 from .workflows.loading import load as load
 

@@ -31,7 +31,7 @@ MOST_CALIBRATED_CELLS = 200_000
 FEWEST_SHARED_BAGS = MOST_BAGS // 4  # a fold that shows fewer of the folds' common sample draws its own
 LARGEST_VALUE = 10  # in standard deviations; one wild bag would otherwise decide the fit
 
-DESCRIPTION = f"ridge regression on each bag's mean instance, learned from up to {MOST_BAGS:,} bags"
+DESCRIPTION: str = f"ridge regression on each bag's mean instance, learned from up to {MOST_BAGS:,} bags"
 
 
 @dataclass(frozen=True, eq=False)

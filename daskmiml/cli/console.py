@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from daskmiml.display import aligned
 from daskmiml.runtime.progress import reporting_to
 
 
@@ -41,9 +42,8 @@ def say(text: str = "") -> None:
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    for line in aligned(rows):
+        say(line)
 
 
 def print_json(value: Any) -> None:

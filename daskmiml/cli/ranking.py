@@ -42,6 +42,7 @@ def lists_results(command: Command) -> Command:
         click.option("--out", required=True, metavar="FILE", help="A .csv or .parquet file for the ranking."),
         options.top,
         click.option("--per-label", type=click.IntRange(1), metavar="N", help="List each label's best N bags instead."),
+        click.option("--per-bag", is_flag=True, help="Give each bag one row, with its predicted and its best labels."),
         click.option("--key-instance", is_flag=True, help="Add the id of the instance that carries each label."),
         click.option(
             "--instances", metavar="FILE", help="Also write each instance's score for its bag's listed labels."

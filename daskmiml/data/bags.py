@@ -1,23 +1,22 @@
 """The container that every other part takes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from daskmiml import hooks
 from daskmiml.components import component
-from daskmiml.data import documents, store
-from daskmiml.data.checks import checked_ids, checked_instance_ids, checked_offsets
+from daskmiml.data import constructors, store
+from daskmiml.data.bag_display import bags_display
+from daskmiml.data.constructors import LabelNames, descriptions_of, names_of
 from daskmiml.data.features import folded
-from daskmiml.data.groups import as_groups
-from daskmiml.data.instances import as_instances, first_unusable
-from daskmiml.data.label_cells import is_missing
+from daskmiml.data.label_frames import label_frame
 from daskmiml.data.label_index import in_order_of
-from daskmiml.data.labels import Empty, Labels, as_labels, names_its_labels, unique_names
+from daskmiml.data.labels import Empty, Labels, as_labels, names_its_labels
+from daskmiml.data.lookup import holds_ids, rows_of_ids
 from daskmiml.errors import InputError, counted
 from daskmiml.kernels.offsets import offsets_of, places_in_bags
 from daskmiml.runtime.arrays import TEXT, Array, Numbers, Spans, picked_rows, subset
@@ -25,12 +24,8 @@ from daskmiml.runtime.results import as_result
 from daskmiml.storage.digests import array_digest, digest
 from daskmiml.storage.folders import writing
 from daskmiml.storage.paths import PathLike, is_path
-from daskmiml.text.choosing import as_encoder
-from daskmiml.text.embedding import Embedded, embed_into_memory
 from daskmiml.text.encoder import Encoder
 from daskmiml.text.passages import TEXT_COLUMN
-
-LabelNames = Sequence[str] | Mapping[str, str] | None
 
 
 @component("bags", large_fields=("instance_column", "id_column", "instance_id_column"))
@@ -39,7 +34,7 @@ class Bags:
     """A corpus of bags: bag i is `instances[offsets[i]:offsets[i + 1]]`.
 
     Make one with `Bags.from_texts`, `from_arrays`, `from_list` or `daskmiml.read`. `len(bags)` counts the bags, and
-    `bags[rows]` picks some by a number, a slice, numbers or a mask.
+    `bags[rows]` picks some by a number, a slice, numbers, a mask, an id or a list of ids. Ids are always text.
 
     Attributes
     ----------
@@ -73,6 +68,8 @@ class Bags:
     <2 bags (1 labelled), 3 instances, 2 features and 1 label>
     >>> bags[~bags.labelled].ids.tolist()
     ['b']
+    >>> bags["a"].sizes.tolist()
+    [2]
     """
 
     # The columns may be lazy. The library works on them, and users get the properties of the same names.
@@ -89,172 +86,9 @@ class Bags:
     encoder: Encoder | None = None
     label_descriptions: dict[str, str] = field(default_factory=dict)
 
-    @classmethod
-    def from_texts(
-        cls,
-        texts: Any,
-        labels: Any = None,
-        ids: Any = None,
-        encoder: Any = None,
-        *,
-        skip_empty: bool = False,
-        **options: Any,
-    ) -> "Bags":
-        """Split documents into passages, and embed those.
-
-        Parameters
-        ----------
-        texts : list
-            Each is a string, or a list of its passages, which are then taken as they are. For a callable `encoder`
-            it may be a list of objects of any kind, such as images.
-        labels : array-like, optional
-            As in `from_arrays`.
-        ids : array-like, optional
-            A distinct one for each text. By default their numbers.
-        encoder : str, path or callable, optional
-            A sentence model's name on huggingface.co, or its folder; "words", which needs no download; or a
-            callable from a list of passages to a row of numbers for each. By default a small model of English.
-        skip_empty : bool
-            Leave out the texts that are blank or missing, which are otherwise an error.
-        **options
-            The others of `from_arrays`, such as `label_names` and `groups`.
-
-        Returns
-        -------
-        Bags
-
-        Examples
-        --------
-        >>> bags = Bags.from_texts([["Rates rose.", "Shares fell."], "A late goal."], ["money", None], encoder="words")
-        >>> bags.sizes.tolist(), bags.carried["span"].tolist()
-        ([2, 1], ['0:11', '12:24', '0:12'])
-        """
-        texts = documents.as_list_of_documents(texts)
-        # Bags of a placeholder each, so that the labels and ids are checked before the slow work.
-        checked = cls.from_arrays(np.zeros((len(texts), 1)), np.arange(len(texts) + 1), labels, ids=ids, **options)
-        takes_objects = callable(encoder) or getattr(encoder, "takes_objects", False)
-        found = documents.split_documents(texts, checked.id_column, takes_objects=takes_objects)
-        is_empty = found.sizes == 0
-        if is_empty.all() or (is_empty.any() and not skip_empty):
-            name = documents.describe(int(is_empty.argmax()), checked.id_column)
-            raise InputError("every text is empty" if skip_empty else f"{name} is empty; {documents.SKIP_ADVICE}")
-        chosen = as_encoder(encoder, found.passages[0])
-        return replace(
-            checked[~is_empty] if is_empty.any() else checked,
-            instance_column=embed_into_memory(Embedded(found.passages, chosen)),
-            offsets=offsets_of(found.sizes[~is_empty]),
-            instance_id_column=Numbers(len(found.passages)),
-            carried_columns=found.carried,
-            notes=documents.skipped_note([str(row) for row in np.flatnonzero(is_empty)]),
-            encoder=chosen,
-        )
-
-    @classmethod
-    def from_arrays(
-        cls,
-        instances: Any,
-        offsets: Any,
-        labels: Any = None,
-        labelled: Any = None,
-        label_names: LabelNames = None,
-        ids: Any = None,
-        instance_ids: Any = None,
-        *,
-        feature_names: Sequence[str] | None = None,
-        groups: Any = None,
-        empty: Empty = None,
-    ) -> "Bags":
-        """Check and wrap arrays, without copying dense instances.
-
-        Parameters
-        ----------
-        instances : array of shape (n_instances, n_features)
-            NumPy, SciPy sparse, zarr or Dask.
-        offsets : array-like of shape (n_bags + 1,)
-            Where each bag starts, and then where the last one ends.
-        labels : array-like, optional
-            A (n_bags, n_labels) matrix coded 0/1 or -1/+1, with NaN where unknown; or each bag's label names. A bag
-            whose row is NaN or None is unlabelled.
-        labelled : array-like of bool, optional
-            False hides a bag's labels.
-        label_names : list of str or dict, optional
-            A label that no bag has yet may be among them. A dictionary gives each name a description.
-        ids : array-like, optional
-            A distinct one for each bag. By default their numbers.
-        instance_ids : array-like, optional
-        feature_names : list of str, optional
-        groups : array-like, optional
-            Each bag's patient, site or the like. No held-out score is made with a label of the bag's own group.
-        empty : {"unlabelled", "negative"}, optional
-            What a row of zeros means. It must be given if most rows are zeros and no bag is unlabelled.
-
-        Returns
-        -------
-        Bags
-        """
-        if feature_names is None and hasattr(instances, "columns"):
-            feature_names = list(instances.columns)
-        instances = as_instances(instances)
-        offsets = checked_offsets(offsets, len(instances))
-        n_bags = len(offsets) - 1
-        ids = Numbers(n_bags) if ids is None else checked_ids(ids, n_bags)
-        bags = cls(
-            instances,
-            offsets,
-            as_labels(in_order_of(ids, labels), n_bags, labelled, _names(label_names), empty),
-            ids,
-            Numbers(len(instances)) if instance_ids is None else checked_instance_ids(instance_ids, len(instances)),
-            None if feature_names is None else unique_names(feature_names, instances.shape[1], "feature"),
-            groups=as_groups(groups, n_bags),
-            label_descriptions=_descriptions(label_names),
-        )
-        if not bags.sizes.all():
-            raise InputError(f"bag {bags.ids[bags.sizes.argmin()]!r} is empty; every bag needs an instance")
-        if isinstance(instances, np.ndarray) and (found := first_unusable(instances)):
-            row, feature, problem = found
-            name = repr(bags.feature_names[feature]) if bags.feature_names else feature
-            bag = bags.ids[np.searchsorted(offsets, row, "right") - 1]
-            raise InputError(f"feature {name} of instance {row}, in bag {bag!r}, is {problem}")
-        return bags
-
-    @classmethod
-    def from_list(cls, bags: Sequence[Any], labels: Any = None, **options: Any) -> "Bags":
-        """Join one array for each bag.
-
-        Parameters
-        ----------
-        bags : list of arrays of shape (n_instances, n_features)
-        labels : array-like, optional
-            As in `from_arrays`.
-        **options
-            The others of `from_arrays`, such as `ids` and `groups`.
-
-        Returns
-        -------
-        Bags
-
-        Examples
-        --------
-        >>> Bags.from_list([[[0, 0], [1, 0]], [[5, 5]]], [["sea"], ["sea", "sky"]]).sizes.tolist()
-        [2, 1]
-        """
-        if len(bags) == 0:
-            raise InputError("there are no bags")
-        arrays = []
-        for number, bag in enumerate(bags):
-            try:
-                array = bag if sp.issparse(bag) else np.asarray(bag)
-            except ValueError as error:
-                raise InputError(f"the instances of bag {number} differ in width") from error
-            if array.shape[:1] == (0,):
-                raise InputError(f"bag {number} is empty; every bag needs an instance")
-            if array.ndim != 2:
-                raise InputError(f"bag {number} must have the shape (n_instances, n_features), got {array.shape}")
-            arrays.append(array)
-            if array.shape[1] != arrays[0].shape[1]:
-                raise InputError(f"bag {number} has {array.shape[1]} features, but bag 0 has {arrays[0].shape[1]}")
-        joined = sp.vstack(arrays) if any(map(sp.issparse, arrays)) else np.concatenate(arrays)
-        return cls.from_arrays(joined, np.cumsum([0, *(array.shape[0] for array in arrays)]), labels, **options)
+    from_texts = classmethod(constructors.from_texts)
+    from_arrays = classmethod(constructors.from_arrays)
+    from_list = classmethod(constructors.from_list)
 
     @cached_property
     def instances(self) -> Any:
@@ -306,13 +140,22 @@ class Bags:
         return len(self.offsets) - 1
 
     def __getitem__(self, key: Any) -> "Bags":
-        """The bags picked by a number, a slice, numbers or a mask. A store's instances stay on disk."""
+        """The bags picked by a number, a slice, numbers, a mask or ids. A store's instances stay on disk."""
         if isinstance(key, tuple) and key[1:] in ((), (...,)):
             key = key[0]
+        if holds_ids(key):
+            key = rows_of_ids(key, self._row_of_id)
         rows = np.atleast_1d(picked_rows(key, len(self)))
         starts = self.offsets[rows]
         offsets = offsets_of(self.offsets[rows + 1] - starts)
         return self._with_members(Spans(starts, offsets), offsets)._with_bags_at(rows)
+
+    def __contains__(self, bag_id: object) -> bool:
+        return bag_id in self._row_of_id
+
+    @cached_property
+    def _row_of_id(self) -> dict[str, int]:
+        return {bag_id: row for row, bag_id in enumerate(self.ids.tolist())}
 
     def _with_bags_at(self, rows: np.ndarray) -> "Bags":
         """Of what there is for each bag. The instances must have been picked already."""
@@ -357,6 +200,9 @@ class Bags:
     def __repr__(self) -> str:
         return f"<{self.summary()}>"
 
+    def _repr_html_(self) -> str:
+        return bags_display(self).html()
+
     def summary(self) -> str:
         """How many there are of each thing, in a line."""
         bags = f"{counted(len(self), 'bag')} ({self.labelled.sum():,} labelled)"
@@ -400,9 +246,19 @@ class Bags:
         labels = in_order_of(self.id_column, labels)
         return replace(
             self,
-            labels=as_labels(labels, len(self), labelled, _names(label_names), empty),
-            label_descriptions=self.label_descriptions | _descriptions(label_names),
+            labels=as_labels(labels, len(self), labelled, names_of(label_names), empty),
+            label_descriptions=self.label_descriptions | descriptions_of(label_names),
         )
+
+    def to_frame(self) -> Any:
+        """Give the labels as a pandas data frame, which `with_labels` takes back.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each bag, by its id, and a column for each label: 0 and 1, and NaN where unknown.
+        """
+        return label_frame(np.asarray(self.labels), self.ids, self.label_names)
 
     def to_zarr(self, path: PathLike, *, overwrite: bool = False) -> "Bags":
         """Write a store, all or nothing.
@@ -425,16 +281,6 @@ class Bags:
 
 def open_store(path: PathLike) -> Bags:
     return Bags(**store.read_contents(path))
-
-
-def _names(label_names: LabelNames) -> list[str] | None:
-    return None if label_names is None else list(label_names)
-
-
-def _descriptions(label_names: LabelNames) -> dict[str, str]:
-    if not isinstance(label_names, Mapping):
-        return {}
-    return {str(name): str(text) for name, text in label_names.items() if not is_missing(text)}
 
 
 def _has_id_column(labels: Any) -> bool:

@@ -4,7 +4,8 @@ import ast
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from daskmiml.errors import InputError
@@ -58,6 +59,15 @@ def parse_cell(cell: Any, separator: str | None = None) -> Items | None:
             return tuple(wrapped.findall(text))
     names = (name.strip() for name in text.split(separator or "|"))
     return tuple(name for name in names if name not in ("", NO_LABEL))
+
+
+def as_cell(names: Sequence[str]) -> str:
+    """The text that `parse_cell` reads as these names: between bars, or in JSON where that wouldn't come back."""
+    plain = "|".join(names) or NO_LABEL
+    with suppress(InputError):
+        if parse_cell(plain) == tuple(names):
+            return plain
+    return json.dumps(list(names), ensure_ascii=False)
 
 
 def _printed(text: str) -> Any:

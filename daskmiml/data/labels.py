@@ -145,6 +145,11 @@ class Labels:
         indices = [self.positive.indptr, self.positive.indices, self.unknown.indptr, self.unknown.indices]
         return digest(self.shape, self.labelled, *(part.astype(np.int64) for part in indices))
 
+    def names_of(self, row: int) -> list[str]:
+        """The labels that one bag is known to have."""
+        columns = self.positive.indices[self.positive.indptr[row] : self.positive.indptr[row + 1]]
+        return [self.names[column] for column in sorted(columns)]
+
     def counts(self) -> np.ndarray:
         """How many bags have each label."""
         return np.bincount(self.positive.indices, minlength=self.shape[1])

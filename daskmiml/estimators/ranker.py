@@ -2,8 +2,7 @@
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -14,9 +13,11 @@ from daskmiml.data.labels import Empty, Labels
 from daskmiml.data.workspace import Workspace
 from daskmiml.errors import InputError, check_count, some
 from daskmiml.estimators.coding import ClassCoding, Coding, MatrixCoding, coding_of
+from daskmiml.estimators.explanation import Explanation
 from daskmiml.estimators.fitted import Fitted
 from daskmiml.estimators.measuring import accuracy
 from daskmiml.estimators.model import Model, are_bare_rows, check_learnable, labelled_bags
+from daskmiml.estimators.ranker_display import ShownWhenFitted
 from daskmiml.features.ranges import Ranges, fit_ranges, without_moved_columns
 from daskmiml.kernels.offsets import bag_numbers
 from daskmiml.members.member import Member, largest, scores_of
@@ -28,20 +29,7 @@ from daskmiml.storage.handover import handed_over, in_memory
 from daskmiml.text.passages import TEXT_COLUMN
 
 
-class Explanation(NamedTuple):
-    """Why one bag has its score for one label. Its lists hold (id, value) pairs, the highest first."""
-
-    label: str
-    score: float
-    probability: float
-    instances: list[tuple[Any, float]]  # the bag's key instances, with their `instance_scores`
-    bags: list[tuple[str, float]]  # labelled bags, with what each adds to the score
-    carried: dict[str, list[str]]  # for each carried column, its text for the key instances
-    passage: str | None = None  # of a document: the key one
-    words: Sequence[tuple[str, float]] = ()  # of a document: those that add most to the label's log odds
-
-
-class Ranker(Model):
+class Ranker(ShownWhenFitted, Model):
     """An estimator that scores every label for every bag."""
 
     _stored = ("_member", "_calibration", "_ranges", "_coding", "_has_bags_of_several")

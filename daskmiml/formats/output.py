@@ -18,11 +18,22 @@ from daskmiml.storage.files import Output
 from daskmiml.storage.paths import PathLike, locate
 
 RANKING_COLUMNS = ["bag_id", "rank", "label", "score", "predicted"]
+PER_BAG_COLUMNS = ["bag_id", "predicted", "unfamiliar"]
 PART_CELLS = 4_000_000  # of labels, made dense at a time
 
 
 def ranking_output(path: PathLike, *, overwrite: bool) -> Output:
-    return table_output(path, "ranking", RANKING_COLUMNS, overwrite=overwrite)
+    """A ranking of either form may replace one of the other."""
+    by_entry = table_output(path, "ranking", RANKING_COLUMNS, overwrite=overwrite)
+    by_bag = table_output(path, "ranking", PER_BAG_COLUMNS, overwrite=overwrite)
+
+    def is_ranking(file: IO[bytes]) -> bool:
+        if by_entry.is_kind(file):
+            return True
+        file.seek(0)
+        return by_bag.is_kind(file)
+
+    return by_entry._replace(is_kind=is_ranking)
 
 
 def table_output(path: PathLike, kind: str, first_columns: list[str], *, overwrite: bool) -> Output:

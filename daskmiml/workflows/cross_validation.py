@@ -25,6 +25,7 @@ from daskmiml.runtime.progress import current_listener
 from daskmiml.runtime.tasks import compute_in_order, constant, share, task
 from daskmiml.scoring.calibration import Calibration
 from daskmiml.scoring.tallies import TalliedBlock, Tally, tally_block
+from daskmiml.workflows.comparison import Comparison
 from daskmiml.workflows.evaluation import Evaluation, Fold, Miss
 from daskmiml.workflows.fold_plan import FoldPlan, Folds, Split, plan_folds
 from daskmiml.workflows.out_of_fold import MeasuredBags, OutOfFold, room_for_scores
@@ -103,7 +104,7 @@ def compare(
     *,
     explain: bool = False,
     baseline: bool = True,
-) -> dict[str, Evaluation]:
+) -> Comparison:
     """`evaluate` several models on the same folds.
 
     Parameters
@@ -122,6 +123,7 @@ def compare(
     Returns
     -------
     dict of Evaluation, by name
+        It prints as a table.
     """
     if strangers := [model for model in models.values() if not isinstance(model, Ranker)]:
         raise InputError(f"cross-validation takes rankers, such as AutoMIML(), got {strangers[0]!r}")
@@ -138,9 +140,9 @@ def compare(
         run = _folds_as_tasks if works_in_memory(model) else _folds_in_turn
         results[name] = run(job, name, partial(_fit_a_clone, model), explain)
     if not baseline:
-        return results
+        return Comparison(results)
     simple = _folds_in_turn(job, "baseline", fit_bag_means, explain=False)
-    return {name: replace(result, baseline=simple) for name, result in results.items()}
+    return Comparison({name: replace(result, baseline=simple) for name, result in results.items()})
 
 
 def _fit_a_clone(model: Ranker, workspace: Workspace, labels: Labels) -> Fitted:

@@ -144,6 +144,11 @@ class Evaluation:
         grouped = f"; grouped by {' and '.join(self.grouping.by)}" if self.grouping.by else ""
         return f"<{len(self.folds)} folds: {', '.join(values)}{grouped}>"
 
+    def _repr_html_(self) -> str:
+        from daskmiml.workflows.comparison import Comparison  # which is made of evaluations
+
+        return Comparison({self.method: self})._repr_html_()
+
     def _over_folds(self, summary: Any) -> dict[str, float]:
         measured = {name: values[~np.isnan(values)] for name, values in self.per_fold.items()}
         return {name: float(summary(values)) if len(values) else np.nan for name, values in measured.items()}

@@ -22,6 +22,7 @@ from daskmiml.scoring.ordering import Ranked, best_of, top_bags, top_labels
 from daskmiml.storage.files import Output
 from daskmiml.storage.paths import PathLike, locate
 from daskmiml.storage.scratch import current_scratch
+from daskmiml.workflows.bag_rows import by_bag
 from daskmiml.workflows.evidence_report import write_evidence_report
 from daskmiml.workflows.instance_table import instance_output, write_instances
 from daskmiml.workflows.page import report_output
@@ -38,6 +39,7 @@ class Listing(NamedTuple):
     top: int  # labels for each bag, besides any others that are predicted
     per_label: int | None  # list so many bags for each label instead
     key_instance: bool
+    per_bag: bool  # one row for each bag, and not for each of its labels
 
     @classmethod
     def checked(
@@ -53,6 +55,8 @@ class Listing(NamedTuple):
         check_count("top", listing.top)
         if listing.per_label is not None:
             check_count("per_label", listing.per_label)
+            if listing.per_bag:
+                raise InputError("give per_label (--per-label) or per_bag (--per-bag), not both")
         outputs = [output for output in (listing.out, listing.instances, listing.report) if output]
         if len({locate(output.path) for output in outputs}) < len(outputs):
             raise InputError("the ranking, the instances and the report each need a file of their own")
@@ -70,6 +74,7 @@ def write_results(
     report: PathLike | None = None,
     top: int = 5,
     per_label: int | None = None,
+    per_bag: bool = False,
     key_instance: bool = False,
     overwrite: bool = False,
 ) -> None:
@@ -91,6 +96,8 @@ def write_results(
         The labels to list for each bag, besides any others that are predicted.
     per_label : int, optional
         List each label's best so many bags instead.
+    per_bag : bool
+        Give each bag one row instead: its `predicted` labels, and its best ones as `top_1`, `probability_1`...
     key_instance : bool
         Add to the ranking the instance that carries each label.
     overwrite : bool
@@ -109,7 +116,7 @@ def write_results(
     if not isinstance(model, Ranker):
         raise InputError(f"results are written for a ranker, such as AutoMIML(), got {model!r}")
     listing = Listing.checked(
-        out, instances, report, overwrite, top=top, per_label=per_label, key_instance=key_instance
+        out, instances, report, overwrite, top=top, per_label=per_label, per_bag=per_bag, key_instance=key_instance
     )
     # A model in memory has no name by which a later run could know it, so nothing is resumed.
     write_listing(model, bags, None, listing, job=lambda: uuid.uuid4().hex)
@@ -135,7 +142,8 @@ def write_listing(
             is_unfamiliar[ranked.bag] = ranked.unfamiliar
             if shows_instances:
                 parts.append(Entries.of(ranked))
-            yield _table(model, bags, ranked, listing.key_instance)
+            table = _table(model, bags, ranked, listing.key_instance)
+            yield by_bag(table, listing.top, listing.out) if listing.per_bag else table
 
     write_tables(tables(), listing.out)
     notes = _notes(model, bags, int(is_unfamiliar.sum()))
