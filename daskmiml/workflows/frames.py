@@ -32,7 +32,7 @@ def results_frame(model: Ranker, bags: Any, values: str = "probability") -> Any:
     >>> bags = digit_bags()
     >>> model = dm.MarkovMIML.paper().fit(bags[:100])
     >>> dm.results_frame(model, bags[100:103]).index.tolist()
-    ['100', '101', '102']
+    ['bag100', 'bag101', 'bag102']
     """
     if not isinstance(model, Ranker):
         raise InputError(f"a frame of results is made for a ranker, such as AutoMIML(), got {model!r}")
