@@ -18,6 +18,7 @@ from daskmiml.data.instances import as_instances, first_unusable
 from daskmiml.data.label_cells import is_missing
 from daskmiml.data.label_index import in_order_of
 from daskmiml.data.labels import Empty, Labels, as_labels, names_its_labels, unique_names
+from daskmiml.data.offers import Offers, recorded
 from daskmiml.errors import InputError, counted
 from daskmiml.kernels.offsets import offsets_of, places_in_bags
 from daskmiml.runtime.arrays import TEXT, Array, Numbers, Spans, picked_rows, subset
@@ -88,6 +89,7 @@ class Bags:
     groups: np.ndarray | None = None
     encoder: Encoder | None = None
     label_descriptions: dict[str, str] = field(default_factory=dict)
+    offers: Offers = field(default_factory=list, metadata={"saved": False})  # shared with the bags made of these
 
     @classmethod
     def from_texts(
@@ -371,7 +373,13 @@ class Bags:
         return digest(array_digest(self.instance_column), self.feature_names, self.offsets, groups, *labels)
 
     def with_labels(
-        self, labels: Any, labelled: Any = None, label_names: LabelNames = None, *, empty: Empty = None
+        self,
+        labels: Any,
+        labelled: Any = None,
+        label_names: LabelNames = None,
+        *,
+        empty: Empty = None,
+        chosen: Any = None,
     ) -> "Bags":
         """Give the same instances other labels.
 
@@ -385,14 +393,17 @@ class Bags:
             As in `from_arrays`. By default a bare matrix of the same width keeps the present ones.
         empty : {"unlabelled", "negative"}, optional
             What a row of zeros means.
+        chosen : str or array-like of str, optional
+            How all the bags, or each, came to be labelled, as in `Labels.chosen`. By default a bag keeps its record,
+            and one that `suggest` offered from these bags is recorded as it was offered.
 
         Returns
         -------
         Bags
         """
         if is_path(labels) or _has_id_column(labels):
-            if labelled is not None or label_names is not None:
-                raise InputError("a label file says itself which bags and labels it has; give neither of those")
+            if labelled is not None or label_names is not None or chosen is not None:
+                raise InputError("a label file says itself which bags and labels it has; give none of those")
             return hooks.read(self, labels=labels, empty=empty)
         same_width = getattr(labels, "shape", ())[1:] == self.labels.shape[1:]
         if label_names is None and same_width and not names_its_labels(labels):
@@ -400,7 +411,7 @@ class Bags:
         labels = in_order_of(self.id_column, labels)
         return replace(
             self,
-            labels=as_labels(labels, len(self), labelled, _names(label_names), empty),
+            labels=recorded(self, as_labels(labels, len(self), labelled, _names(label_names), empty), chosen),
             label_descriptions=self.label_descriptions | _descriptions(label_names),
         )
 

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskmiml.data import choices
 from daskmiml.data.labels import Labels, from_columns
 from daskmiml.errors import StoreError
 from daskmiml.runtime.arrays import TEXT, natural_blocks
 from daskmiml.storage.arrays import StoredArray
 from daskmiml.storage.writer import Writer
 
-LABEL_ARRAYS = ("labelled", "positive_cells", "unknown_cells")
+LABEL_ARRAYS = ("labelled", "positive_cells", "unknown_cells", "choices")  # the last is absent if all were given
 EARLIER = "revision-"  # starts the names of the arrays of earlier revisions
 Arrays = dict[str, StoredArray]
 
@@ -60,7 +61,10 @@ def get_labels(revision: Revision, arrays: Arrays) -> Labels:
 
     positive = matrix(arrays["positive_cells"])
     unknown = matrix(arrays["unknown_cells"])
-    return Labels(positive, unknown, labelled, revision.names, revision.listed)
+    codes = arrays["choices"].read() if "choices" in arrays else None
+    if codes is not None and not np.isin(codes, list(choices.NAMES)).all():
+        raise StoreError(f"{arrays['choices'].location} is damaged: it has an unknown way of choosing a bag")
+    return Labels(positive, unknown, labelled, revision.names, revision.listed, codes)
 
 
 def get_ids(arrays: Arrays) -> np.ndarray:
@@ -73,6 +77,9 @@ def put_labels(writer: Writer, labels: Labels, action: str, undone_to: Revision 
     writer.add("labelled", labels.labelled)
     writer.add("positive_cells", np.column_stack(labels.positive.nonzero()).astype(np.int64))
     writer.add("unknown_cells", np.column_stack(labels.unknown.nonzero()).astype(np.int64))
+    codes = labels.choice_codes() * labels.labelled
+    if codes.any():
+        writer.add("choices", codes)
     now = datetime.now(UTC).isoformat(timespec="seconds")
     new = Revision(labels.names, 0, labels.listed, action, now)
     earlier = revisions(writer.old_details) if writer.old_details else []

@@ -21,11 +21,15 @@ def stacked(old: Labels, new: Labels) -> Labels:
         labelled=np.r_[old.labelled, new.labelled],
         names=old.names,
         listed=_both_listed(old, new),
+        choices=_if_any(np.r_[old.choice_codes(), new.choice_codes()]),
     )
 
 
 def corrected(old: Labels, new: Labels) -> Labels:
-    """For the same bags: each cell that `new` knows, and otherwise the cell of `old`."""
+    """For the same bags: each cell that `new` knows, and otherwise the cell of `old`.
+
+    `new` must have been `recorded` for those bags, since it says how the ones that it labels were chosen.
+    """
     old, new = _with_the_same_names(old, new)
     untouched = ~new.labelled
     positive = new.positive + in_rows(old.positive, untouched) + old.positive.multiply(new.unknown)
@@ -36,6 +40,7 @@ def corrected(old: Labels, new: Labels) -> Labels:
         labelled=old.labelled | new.labelled,
         names=old.names,
         listed=_both_listed(old, new),
+        choices=_if_any(np.where(untouched, old.choice_codes(), new.choice_codes())),
     )
 
 
@@ -94,6 +99,10 @@ def widened(labels: Labels, names: list[str], *, lacks_others: bool) -> Labels:
 
 def _both_listed(old: Labels, new: Labels) -> bool:
     return all(part.listed or not part.labelled.any() for part in (old, new))
+
+
+def _if_any(codes: np.ndarray) -> np.ndarray | None:
+    return codes if codes.any() else None
 
 
 def _canonical(cells: sp.sparray) -> sp.csr_array:

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskmiml.components import component
+from daskmiml.data.choices import names_of
 from daskmiml.data.label_cells import is_missing, parse_cell
 from daskmiml.data.label_vectors import cells_of, class_name, class_names, holds_class_numbers
 from daskmiml.errors import InputError
@@ -40,6 +41,9 @@ class Labels:
     listed : bool
         Whether the labels were given as each bag's names, and not as columns. A labelled bag is then known to lack
         every other label, even one that is added later.
+    chosen : ndarray of str, of shape (n_bags,)
+        How each bag came to be labelled: "given", "random" or "suggested", and empty if it isn't. A label that was
+        looked at again as a suspect is "suspect", "random suspect" or "suggested suspect".
     shape : tuple of int
         (n_bags, n_labels).
 
@@ -61,6 +65,7 @@ class Labels:
     labelled: np.ndarray
     names: list[str]
     listed: bool = False
+    choices: np.ndarray | None = None  # `chosen`, as the codes of `data.choices`; None if all were simply given
 
     ndim = 2
     dtype = np.dtype(np.float32)
@@ -98,6 +103,13 @@ class Labels:
     def shape(self) -> tuple[int, int]:
         return self.positive.shape
 
+    @property
+    def chosen(self) -> np.ndarray:
+        return np.where(self.labelled, names_of(self.choice_codes()), "")
+
+    def choice_codes(self) -> np.ndarray:
+        return np.zeros(len(self), np.uint8) if self.choices is None else self.choices
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -117,7 +129,13 @@ class Labels:
         return f"<{self.shape[1]} labels on {self.labelled.sum()} of {len(self)} bags>"
 
     def take(self, rows: np.ndarray | slice) -> "Labels":
-        return replace(self, positive=self.positive[rows], unknown=self.unknown[rows], labelled=self.labelled[rows])
+        return replace(
+            self,
+            positive=self.positive[rows],
+            unknown=self.unknown[rows],
+            labelled=self.labelled[rows],
+            choices=None if self.choices is None else self.choices[rows],
+        )
 
     def take_columns(self, columns: slice | np.ndarray) -> "Labels":
         names = np.array(self.names, object)[columns].tolist()
@@ -141,8 +159,10 @@ class Labels:
         return replace(self, positive=positive, unknown=in_rows(self.unknown, labelled), labelled=labelled)
 
     def digest(self) -> str:
-        """A hash of the cells, without the names."""
+        """A hash of the cells and of how they were chosen, without the names."""
         indices = [self.positive.indptr, self.positive.indices, self.unknown.indptr, self.unknown.indices]
+        if self.choices is not None:
+            indices.append(self.choices[self.labelled])
         return digest(self.shape, self.labelled, *(part.astype(np.int64) for part in indices))
 
     def counts(self) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 
 from daskmiml.data.history import Revision, get_labels, put_labels, revisions
 from daskmiml.data.labels import Labels
+from daskmiml.data.offers import offers_of_store
 from daskmiml.errors import InputError, StoreError
 from daskmiml.runtime.arrays import Array, Numbers
 from daskmiml.storage.folders import Folder, read_folder
@@ -100,4 +101,5 @@ def _get_contents(folder: Folder) -> dict[str, Any]:
         "groups": arrays["groups"].read() if "groups" in arrays else None,
         "encoder": from_record(details.get("encoder")),
         "label_descriptions": details.get("label_descriptions", {}),
+        "offers": offers_of_store(str(folder.location), instances.lineage),
     }

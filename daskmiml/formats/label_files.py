@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskmiml.data.bags import Bags
+from daskmiml.data.offers import recorded
 from daskmiml.errors import InputError, counted
 from daskmiml.formats import cells, delimited, frames, names, tables
 from daskmiml.formats.bag_groups import BagGroups, count_differing, first_known
@@ -92,7 +93,7 @@ def relabelled(bags: Bags, sheet: LabelFile, request: Request) -> Bags:
         check_are_true_labels(sheet.rows, numbers, schema, request)
         labels.add(numbers, said, np.arange(len(numbers)) + 1)
         notes = [*bags.notes, *sheet.notes, *schema.notes]
-        result = labels.finish(bags.ids, "row", notes)
+        result = recorded(bags, labels.finish(bags.ids, "row", notes))
         groups = BagGroups(schema, request.options)
         if schema.group is not None:
             groups.add(numbers, cells.groups(sheet.rows[schema.group], verbatim=schema.verbatim))

@@ -138,5 +138,5 @@ class _Decoder:
 
 def _fields_of(value: Any) -> Fields:
     if is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in fields(value)}
+        return {field.name: getattr(value, field.name) for field in fields(value) if field.metadata.get("saved", True)}
     return value._asdict() if isinstance(value, tuple) else value._to_fields()  # type: ignore[attr-defined]
