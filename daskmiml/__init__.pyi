@@ -21,5 +21,6 @@ from .workflows.cross_validation import evaluate as evaluate
 from .workflows.frames import results_frame as results_frame
 from .workflows.listing import write_results as write_results
 from .workflows.loading import load as load
+from .workflows.sheets import write_sheet as write_sheet
 
 __version__: str

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import click
 
 from daskmiml import __version__
-from daskmiml.cli import annotation, data, demo, evaluation, ranking, stream
+from daskmiml.cli import annotation, data, demo, evaluation, ranking, stream, suggesting
 from daskmiml.errors import DaskMIMLError
 
 
@@ -24,6 +24,7 @@ def commands() -> None:
 for command in (
     demo.demo,
     data.ingest,
+    suggesting.suggest,
     annotation.annotate,
     annotation.history,
     data.export,

@@ -12,6 +12,7 @@ from daskmiml.data.label_merging import changed_rows, corrected, named_like, res
 from daskmiml.data.labels import Labels
 from daskmiml.data.store import KIND, put_bags
 from daskmiml.errors import InputError, StoreError, some
+from daskmiml.formats import answers
 from daskmiml.formats.label_files import LabelFile, relabelled
 from daskmiml.formats.options import ReadOptions, Request, option, refuse_unused
 from daskmiml.formats.output import write_label_file
@@ -115,7 +116,8 @@ def _labels_of(revision: Revision, folder: Folder) -> Labels:
 
 def _read_labels(bags: Bags, source: Any, request: Request) -> Bags:
     sheet = LabelFile.open(source, request.options)
-    refuse_unused(request, sheet.options, "this label file")
+    is_ours = answers.is_a_sheet(sheet.rows.column_names, request.options)
+    refuse_unused(request, sheet.options & answers.OPTIONS if is_ours else sheet.options, "this label file")
     return relabelled(replace(bags, notes=[]), sheet, request)
 
 

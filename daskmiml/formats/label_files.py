@@ -10,7 +10,7 @@ import pyarrow as pa
 from daskmiml.data.bags import Bags
 from daskmiml.data.offers import recorded
 from daskmiml.errors import InputError, counted
-from daskmiml.formats import cells, delimited, frames, names, tables
+from daskmiml.formats import answers, cells, delimited, frames, names, tables
 from daskmiml.formats.bag_groups import BagGroups, count_differing, first_known
 from daskmiml.formats.bag_labels import BagLabels
 from daskmiml.formats.dialect import DELIMITERS, NoHeaderError
@@ -55,6 +55,8 @@ class LabelFile:
     @classmethod
     def _of_files(cls, name: str, files: list[File], options: ReadOptions) -> "LabelFile":
         for file in files:
+            if file.ending in (".html", ".htm"):
+                raise InputError("a page holds no labels; open it, press Save, and give the file that it downloads")
             if file.ending in (".json", ".xls", ".ods", ".numbers"):
                 raise InputError(ADVICE[file.ending])
             if file.ending in (*ADVICE, ".npz", ".mat", ".arff"):
@@ -76,6 +78,8 @@ class LabelFile:
 
 def relabelled(bags: Bags, sheet: LabelFile, request: Request) -> Bags:
     """A bag that the file lacks is unlabelled. One that has several rows of names gets them all."""
+    if answers.is_a_sheet(sheet.rows.column_names, request.options):
+        return _answered(bags, sheet, request)
     finder = BagFinder(bags.ids)
     with naming(sheet.name):
         sheet = _with_its_first_row(sheet, finder)
@@ -108,6 +112,14 @@ def relabelled(bags: Bags, sheet: LabelFile, request: Request) -> Bags:
     return replace(bags, labels=result, groups=first_known(*both), notes=list(dict.fromkeys(notes)), schema=roles)
 
 
+def _answered(bags: Bags, sheet: LabelFile, request: Request) -> Bags:
+    """From a sheet that `suggest` wrote."""
+    with naming(sheet.name):
+        found = answers.read_answers(sheet.rows, bags, request.options)
+        labels = answers.answered_labels(bags, found)
+    return replace(bags, labels=labels, notes=[*bags.notes, *sheet.notes, *found.notes])
+
+
 def _open_sheet(file: File, options: ReadOptions) -> Table:
     """The delimiter that was given may be the data's alone. Without a header, the join shows if that was right."""
 
@@ -115,6 +127,7 @@ def _open_sheet(file: File, options: ReadOptions) -> Table:
         given = replace(options, header=header)
         if file.ending in (*tables.PARQUET, *tables.JSON_LINES, *tables.WORKBOOKS):
             return tables.open_table(file, given)
+        given = replace(given, encoding=options.encoding or answers.saved_encoding(file))
         return delimited.open_table(file, given, other_delimiters=DELIMITERS)
 
     try:

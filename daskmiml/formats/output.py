@@ -85,7 +85,7 @@ def stream_tables(tables: Iterable[pa.Table], file: IO[bytes], *, parquet: bool)
     make = pyarrow.parquet.ParquetWriter if parquet else pyarrow.csv.CSVWriter
     with make(file, first.schema) as writer:
         for table in chain([first], tables):
-            writer.write_table(table if parquet else _inert(table))
+            writer.write_table(table if parquet else inert(table))
 
 
 def _columns(file: IO[bytes], parquet: bool) -> list[str]:
@@ -104,7 +104,7 @@ def is_parquet(path: PathLike) -> bool:
     return ending == ".parquet"
 
 
-def _inert(table: pa.Table) -> pa.Table:
+def inert(table: pa.Table) -> pa.Table:
     """Put an apostrophe before text that a spreadsheet would run as a formula. A negative number isn't one.
 
     Text that already looks guarded gets another, so that reading can always take one away.
