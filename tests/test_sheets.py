@@ -156,6 +156,7 @@ def test_a_long_document_keeps_its_start_and_its_key_passage():
         ("Bonn, DE|CAFÉ", "Bonn, DE|café"),
         ("a|b", "a|b"),
         ('["0", "1"]', "0|1"),
+        ("1,0", "0|1"),
         ("7", "007"),
         ("grade 2", "grade 2"),
         ("sports (new)|money", "money|sports"),
@@ -172,6 +173,7 @@ def test_what_a_cell_means(store, typed, meant):
         ([row_of("b", "sprot")], r"'b' has 'sprot', which is much like the label 'sport'.*'sprot \(new\)'"),
         ([row_of("a", "wether"), row_of("b", "weather"), row_of("c", "weather")], "'a' has 'wether'"),
         ([row_of("b", "sport money")], "several labels"),
+        ([row_of("b", "sport, travel")], "several labels"),
         ([row_of("b", "x")], "isn't a label"),
         ([row_of("b", "|")], "names no label"),
         ([row_of("b", "02-Jan")], "format the column as text"),
@@ -188,6 +190,15 @@ def test_a_doubtful_sheet_changes_nothing(store, rows, message):
     with pytest.raises(dm.InputError, match=message):
         dm.annotate(store, save_rows("a.csv", rows))
     assert tags(dm.read(store)) == {"a": "sport", "b": None, "c": None}
+
+
+def test_new_names_that_are_only_alike_get_a_note(store):
+    changes = dm.annotate(store, save_rows("a.csv", [row_of("b", "rain|grain"), row_of("c", "sporting")]))
+    assert changes.new_labels == ["grain", "rain", "sporting"]
+    assert [note for note in changes.notes if "rather like" in note] == [
+        "The new label 'grain' is rather like 'rain'; check that both are meant.",
+        "The new label 'sporting' is rather like 'sport'; check that both are meant.",
+    ]
 
 
 def test_rows_added_by_hand_and_a_corrected_suspect(store):

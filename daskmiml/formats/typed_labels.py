@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from daskmiml.data.label_cells import NO_LABEL, is_printed_list, parse_cell, tidy
 from daskmiml.errors import InputError, some
-from daskmiml.formats.cells import RowError, is_number
+from daskmiml.formats.cells import NUMBER, RowError
 from daskmiml.formats.options import option
 
 AGREED = "ok"  # the proposal is right
@@ -21,6 +21,7 @@ SAYS_NO_LABEL = ("none", NO_LABEL)
 SAYS_NOTHING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null")  # what programs write for an empty cell
 VERDICTS = (AGREED, "okay", "yes", "y", "x", "✓", "no", "n", "true", "false", "skip", "keep", "-", "--", "?")
 OTHER_SEPARATORS = re.compile(r"[,;\n]")
+NUMBERING = re.compile(r"\d+|(?<![^\W_])\w$")  # grade 3 is no slip for grade 2, nor type B for type A
 SIMILAR = 0.75  # by difflib's ratio: one wrong letter in four
 
 # What a spreadsheet makes of 1-2 or MARCH1.
@@ -42,13 +43,15 @@ class Vocabulary:
     def __init__(self, known: Sequence[str], separator: str | None) -> None:
         self.notes: list[str] = []
         self._separator = separator
-        self._known = set(known)
+        self._stored = frozenset(known)
+        self._known = set(known)  # with the new ones so far
+        self._uses: Counter[str] = Counter()  # in the sheet, by spelling
         self._by_spelling: dict[str, list[str]] = {}
-        self._by_number: dict[str, list[str]] = {}
+        self._by_number: dict[float, list[str]] = {}
         for name in known:
             self._by_spelling.setdefault(_spelling(name), []).append(name)
-            if is_number(name):
-                self._by_number.setdefault(_number(name), []).append(name)
+            if NUMBER.fullmatch(name.strip()):
+                self._by_number.setdefault(float(name), []).append(name)
         self._has_separators_in_names = any(map(OTHER_SEPARATORS.search, known))
 
     def agrees(self, cell: str) -> bool:
@@ -102,51 +105,62 @@ class Vocabulary:
         """A spreadsheet capitalises words, and drops the zeros of numbers."""
         if name in self._known:
             return [name]
-        same_number = self._by_number.get(_number(name), []) if is_number(name) else []
+        same_number = self._by_number.get(float(name), []) if NUMBER.fullmatch(name.strip()) else []
         return self._by_spelling.get(_spelling(name)) or same_number
 
     def _learn_new_names(self, typed: list[list[Typed] | None]) -> None:
         """The marked ones first and then the commonest, so that of two like spellings the rarer is the slip."""
         items = [(row, item) for row, own in enumerate(typed) for item in own or ()]
-        uses = Counter(_spelling(item.name) for _, item in items)
-        items.sort(key=lambda pair: (not pair[1].is_marked_new, -uses[_spelling(pair[1].name)]))
-        had_labels = bool(self._known)
+        self._uses.update(_spelling(item.name) for _, item in items)
+        items.sort(key=lambda pair: (not pair[1].is_marked_new, -self._uses[_spelling(pair[1].name)]))
         for row, item in items:
             name = tidy(item.name)
             meanings = self._meanings(item.name)
-            if len(meanings) > 1 and not item.is_marked_new:
-                raise RowError(row, f"has {name!r}, which may be any of the labels {some(meanings)}; write it exactly")
             if len(meanings) == 1:
                 continue
-            doubt = None if item.is_marked_new else self._doubt(name, had_labels)
+            if meanings and not item.is_marked_new:
+                raise RowError(row, f"has {name!r}, which may be any of the labels {some(meanings)}; write it exactly")
+            doubt = None if item.is_marked_new else self._doubt(name) or self._likeness(name)
             if doubt:
                 raise RowError(row, f"has {name[:60]!r}, {doubt}; if it is a new label, write '{name[:60]} {NEW}'")
             self._known.add(name)
             self._by_spelling.setdefault(_spelling(name), []).append(name)
 
-    def _doubt(self, name: str, had_labels: bool) -> str | None:
+    def _doubt(self, name: str) -> str | None:
         """Why a name that isn't a label yet may not be meant as one."""
-        spelling = _spelling(name)
         # With no label yet, yes and no may well be the labels.
-        if had_labels and spelling in (*VERDICTS, *SAYS_NO_LABEL):
+        if self._stored and _spelling(name) in (*VERDICTS, *SAYS_NO_LABEL):
             return f"which isn't a label; write the labels, {NO_LABEL} or {AGREED} alone, or leave the cell empty"
         if DATE.fullmatch(name):
             return "which a spreadsheet may have made of a label; format the column as text and type it again"
         if GARBLED.search(name):
             return "whose letters may have been lost in saving; save the sheet as CSV UTF-8 or .xlsx"
         words = re.split(r"[\s/+&]+", name)
-        if len(words) > 1 and all(map(self._meanings, words)):
+        joins_labels = len(words) > 1 and all(self._stored.intersection(self._meanings(word)) for word in words)
+        has_separator = self._separator is None and OTHER_SEPARATORS.search(name)
+        if has_separator or joins_labels:
             return "which may be several labels; put | between them"
-        for similar in difflib.get_close_matches(spelling, self._by_spelling, cutoff=SIMILAR):
-            # Grade 3 is no slip for grade 2.
-            if re.sub(r"\d+", "#", similar) != re.sub(r"\d+", "#", spelling):
-                return f"which is much like the label {self._by_spelling[similar][0]!r}; mend it"
         return None
+
+    def _likeness(self, name: str) -> str | None:
+        """A doubt, if a new name is a slip away from a label. A looser likeness only gets a note."""
+        spelling = _spelling(name)
+        for similar in difflib.get_close_matches(spelling, self._by_spelling, cutoff=SIMILAR):
+            if NUMBERING.sub("#", similar) == NUMBERING.sub("#", spelling):
+                continue
+            label = self._by_spelling[similar][0]
+            is_established = label in self._stored or self._uses[similar] > self._uses[spelling] == 1
+            if is_established and _is_a_slip_away(spelling, similar):
+                return f"which is much like the label {label!r}; mend it"
+            self.notes.append(f"The new label {name!r} is rather like {label!r}; check that both are meant.")
+        return None
+
+
+def _is_a_slip_away(first: str, second: str) -> bool:
+    """One letter is wrong, missing, extra or out of place."""
+    n_shared = sum(block.size for block in difflib.SequenceMatcher(a=first, b=second).get_matching_blocks())
+    return max(len(first), len(second)) - n_shared <= 1
 
 
 def _spelling(name: str) -> str:
     return " ".join(tidy(name).casefold().split())
-
-
-def _number(name: str) -> str:
-    return repr(float(name.replace(",", ".")))

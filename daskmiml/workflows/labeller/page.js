@@ -109,7 +109,7 @@ function showProgress() {
   byId("forgetful").hidden = progress.isKept;
   byId("answer").textContent = aboutTheAnswer(currentBag());
   if (progress.state.isUnsaved) byId("saved").textContent = "";
-  const options = sheet.bags.map((bag, number) => new Option(`${number + 1}. ${stateOf(bag)}: ${bag.id}`));
+  const options = sheet.bags.map((bag, number) => new Option(`${number + 1}: ${stateOf(bag)}`));
   byId("jump").replaceChildren(...options);
   byId("jump").selectedIndex = place;
 }
