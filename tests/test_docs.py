@@ -14,6 +14,7 @@ ROOT = Path(__file__).resolve().parents[1]
     [
         "README.md",
         "docs/documents.md",
+        "docs/labelling.md",
         "docs/ranking.md",
         "docs/evaluating.md",
         "docs/slides.md",

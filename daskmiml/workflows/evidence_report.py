@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskmiml.data.bags import Bags
+from daskmiml.display import shortened
 from daskmiml.errors import counted
 from daskmiml.estimators.fitted import Fitted
 from daskmiml.members.member import largest
@@ -143,5 +144,4 @@ def _cells(column: Array) -> list[str]:
 
 
 def _texts(column: Array, rows: np.ndarray) -> list[str]:
-    texts = map(str, column[rows].tolist())
-    return [text if len(text) <= MOST_CHARACTERS else f"{text[:MOST_CHARACTERS]}…" for text in texts]
+    return [shortened(str(cell), MOST_CHARACTERS) for cell in column[rows].tolist()]
