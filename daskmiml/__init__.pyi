@@ -19,6 +19,7 @@ from .storage.scratch import scratch as scratch
 from .workflows.cross_validation import compare as compare
 from .workflows.cross_validation import evaluate as evaluate
 from .workflows.frames import results_frame as results_frame
+from .workflows.learning import learning_curve as learning_curve
 from .workflows.listing import write_results as write_results
 from .workflows.loading import load as load
 from .workflows.sheets import write_sheet as write_sheet

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from daskmiml.baselines.base import calibrate_on_a_fifth
+from daskmiml.baselines.base import score_a_fifth
 from daskmiml.data import workspace as stages
 from daskmiml.data.grouping import groups_for_a_fit
 from daskmiml.data.labels import Labels
@@ -23,6 +23,7 @@ from daskmiml.kernels.ridge import Ridge
 from daskmiml.kernels.scaling import Scaling, fit_scaling
 from daskmiml.members.member import Member
 from daskmiml.runtime.arrays import Array
+from daskmiml.scoring.calibration import calibrate
 
 # These keep a fold to a fraction of a second.
 MOST_BAGS = 20_000
@@ -115,7 +116,8 @@ def fit_bag_means(workspace: Workspace, labels: Labels) -> Fitted:
 
     groups = groups_for_a_fit(workspace, labels)[rows]
     most_rows = max(MOST_CALIBRATED_CELLS // labels.shape[1], 1)
-    calibration = calibrate_on_a_fifth(shown, groups, member.frequencies, 0, scores_without, most_rows)
+    held = score_a_fifth(shown, groups, 0, scores_without, most_rows)
+    calibration = calibrate(shown[held.rows], held.scores, member.frequencies)
     return Fitted(member, calibration._replace(picks_one=labels.are_classes()))
 
 

@@ -16,7 +16,7 @@ from daskmiml.data.labels import Labels
 from daskmiml.data.regroup import block_of_bags
 from daskmiml.data.workspace import SAMPLE_ROWS, Workspace
 from daskmiml.errors import InputError, check_choice
-from daskmiml.estimators.fitted import Fitted
+from daskmiml.estimators.fitted import Fitted, HeldOutScores
 from daskmiml.estimators.ranker import Ranker
 from daskmiml.features.bag_features import BagFeatures
 from daskmiml.kernels.scaling import SCALINGS, Scaling, fit_scaling
@@ -24,7 +24,7 @@ from daskmiml.members.member import Member
 from daskmiml.runtime.arrays import Array, Blocked
 from daskmiml.runtime.blocks import cut_whole_bags
 from daskmiml.runtime.tasks import share, task
-from daskmiml.scoring.calibration import Calibration, calibrate
+from daskmiml.scoring.calibration import calibrate
 from daskmiml.scoring.folds import held_out_parts
 
 # Of the labelled bags. Their distances or features then take about a gigabyte.
@@ -103,31 +103,30 @@ class Baseline(Ranker):
             return without.scores(held.instances, held.offsets)
 
         groups = groups_for_a_fit(workspace, labels)[labels.labelled]
-        return Fitted(member, calibrate_on_a_fifth(bags.labels, groups, frequencies, seed, scores_without))
+        held = score_a_fifth(bags.labels, groups, seed, scores_without)
+        calibration = calibrate(bags.labels[held.rows], held.scores, frequencies)
+        return Fitted(member, calibration, held_out=held._replace(rows=np.flatnonzero(labels.labelled)[held.rows]))
 
 
-def calibrate_on_a_fifth(
+def score_a_fifth(
     labels: Labels,
     groups: np.ndarray,
-    frequencies: np.ndarray,
     seed: int,
     scores_without: Callable[[np.ndarray], np.ndarray],
     most_rows: int | None = None,
-) -> Calibration:
+) -> HeldOutScores:
     """All the bags are labelled. `scores_without(rows)` scores some by a fit on the others.
 
-    The calibration itself may be kept to about `most_rows` of each fifth.
+    About `most_rows` of each fifth are kept, if that is given.
     """
     parts = held_out_parts(labels, len(labels), seed, groups)
     n_wanted = FEWEST_HELD_OUT_GROUPS if has_groups(groups) else 1
-    truth = [np.empty((0, len(frequencies)), np.float32)]
-    scores = truth.copy()
+    held = [HeldOutScores.none(labels.shape[1])]
     n_held = 0
     for rows in parts:
         kept = slice(None, None, 1 if most_rows is None else math.ceil(len(rows) / most_rows))
-        truth.append(labels[rows[kept]])
-        scores.append(scores_without(rows)[kept])
+        held.append(HeldOutScores(rows[kept], scores_without(rows)[kept]))
         n_held += count_groups(groups[rows])
         if n_held >= n_wanted:
             break
-    return calibrate(np.concatenate(truth), np.concatenate(scores), frequencies)
+    return HeldOutScores(np.concatenate([part.rows for part in held]), np.concatenate([part.scores for part in held]))

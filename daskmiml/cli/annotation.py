@@ -1,5 +1,6 @@
 """Commands that change a store's labels and look back at them."""
 
+from collections import Counter
 from typing import Any
 
 import click
@@ -38,7 +39,10 @@ def annotate(store: str, file: str | None, undo: bool, reading: dict[str, Any]) 
 @click.option("--export", type=(int, str), metavar="N FILE", help="Write revision N as a label file.")
 @options.overwrite("label file")
 def history(store: str, export: tuple[int, str] | None, overwrite: bool) -> None:
-    """List every revision of the labels that STORE has had. The last is the current one."""
+    """List every revision of the labels that STORE has had. The last is the current one.
+
+    `evaluate STORE --curve` measures what each has gained.
+    """
     from daskmiml.formats.annotating import export_revision, label_history
 
     if export:
@@ -46,10 +50,10 @@ def history(store: str, export: tuple[int, str] | None, overwrite: bool) -> None
         count = export_revision(store, number, file, overwrite=overwrite)
         say(f"Wrote the labels of {counted(count, 'bag')} to {file}")
         return
-    rows = [("revision", "time", "by", "labelled bags", "labels")]
-    for revision, n_labelled in label_history(store):
-        labelled = "damaged" if n_labelled is None else f"{n_labelled:,}"
-        rows.append(
-            (str(revision.revision), revision.time or "", revision.action, labelled, f"{len(revision.names):,}")
-        )
+    rows = [["revision", "time", "by", "labelled bags", "labels", "chosen"]]
+    for revision, chosen in label_history(store):
+        labelled = "damaged" if chosen is None else f"{chosen.total():,}"
+        ways = ", ".join(f"{count:,} {way}" for way, count in (chosen or Counter()).most_common())
+        n_labels = f"{len(revision.names):,}"
+        rows.append([str(revision.revision), revision.time or "", revision.action, labelled, n_labels, ways])
     print_table(rows)

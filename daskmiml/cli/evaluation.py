@@ -46,6 +46,7 @@ def _methods(_context: Any, _parameter: Any, given: tuple[str, ...]) -> list[str
 @click.option(
     "--baseline/--no-baseline", default=True, help="Also measure ridge regression on each bag's mean instance."
 )
+@click.option("--curve", is_flag=True, help="Also measure what each revision of a store's labels has gained.")
 @options.seed
 @options.as_json
 @options.report
@@ -61,6 +62,7 @@ def evaluate(
     predictions: str | None,
     top: int | None,
     baseline: bool,
+    curve: bool,
     seed: int,
     as_json: bool,
     report: str | None,
@@ -70,11 +72,14 @@ def evaluate(
     """Cross-validate on the labelled bags of DATA."""
     from daskmiml.workflows.comparison_report import comparison_sections
     from daskmiml.workflows.cross_validation import SplitGroupsWarning
+    from daskmiml.workflows.learning import curve_section
     from daskmiml.workflows.page import check_report, write_report
     from daskmiml.workflows.prediction_file import predictions_output, write_predictions
 
     if top and not predictions:
         raise click.UsageError("--top needs --predictions")
+    if curve and any(value is not None for value in reading.values()):
+        raise click.UsageError("--curve takes a store's own labels, so no option for reading applies")
     if report:
         check_report(report, overwrite=overwrite)
     if predictions:
@@ -83,25 +88,29 @@ def evaluate(
     models = {name: METHODS[name](seed, **search) for name in methods}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SplitGroupsWarning)  # it is printed with the results
+        # First, so that DATA that isn't a store wastes no work.
+        curves = {name: dm.learning_curve(model, data, folds, seed) for name, model in models.items() if curve}
         results = dm.compare(models, bags, folds, seed, explain=bool(report), baseline=baseline)
     if as_json:
-        print_json({name: _as_json(result) for name, result in results.items()})
+        print_json({name: _as_json(result, curves.get(name)) for name, result in results.items()})
     else:
-        _tell(results)
+        _tell(results, curves)
     if predictions:
         out_of_fold = {name: result.out_of_fold for name, result in results.items()}
         write_predictions(out_of_fold, predictions, top, overwrite=overwrite)
     if report:
         title = f"{click.format_filename(data, shorten=True)}: {bags.summary()}"
-        write_report(report, title, comparison_sections(results), overwrite=overwrite)
+        sections = comparison_sections(results) + [curve_section(name, points) for name, points in curves.items()]
+        write_report(report, title, sections, overwrite=overwrite)
 
 
-def _tell(results: dict[str, Any]) -> None:
+def _tell(results: dict[str, Any], curves: dict[str, Any]) -> None:
     from daskmiml.workflows import evaluation_tables as tables
+    from daskmiml.workflows import learning
 
     first = next(iter(results.values()))
     everything = tables.with_baseline(results)
-    say("\n".join([str(first.grouping), *first.grouping.cautions]))
+    say("\n".join([str(first.grouping), *first.remarks]))
     if first.baseline is not None:
         say(tables.BASELINE_TEXT)
     say(f"\n{len(first.folds)} folds of {first.grouping.n_bags:,} labelled bags, mean ± s.d.\n")
@@ -116,12 +125,25 @@ def _tell(results: dict[str, Any]) -> None:
         if result.confusion is not None:
             say(f"\nConfusion matrix of {name}\n")
             print_table(tables.confusion_table(result.confusion))
+    for name, points in curves.items():
+        say(f"\n{learning.TITLE} of {name}. {learning.TEXT}\n")
+        print_table(learning.curve_table(points))
     say()
 
 
-def _as_json(result: Any) -> dict[str, Any]:
+def _as_json(result: Any, curve: Any) -> dict[str, Any]:
     baseline = None if result.baseline is None else _measures_as_json(result.baseline)
-    return {**_measures_as_json(result), "grouping": result.grouping._asdict(), "baseline": baseline}
+    whole = {**_measures_as_json(result), "grouping": result.grouping._asdict(), "baseline": baseline}
+    if result.sampling is not None:
+        whole["sampling"] = result.sampling._asdict()
+    if curve is not None:
+        whole["curve"] = [_point_as_json(point) for point in curve]
+    return whole
+
+
+def _point_as_json(point: Any) -> dict[str, Any]:
+    facts = {"revision": point.revision, "time": point.time, "n_labelled": point.n_labelled}
+    return {**facts, "mean": point.result.mean, "micro_f1": point.result.micro_f1._asdict()}
 
 
 def _measures_as_json(result: Any) -> dict[str, Any]:

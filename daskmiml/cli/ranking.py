@@ -43,6 +43,12 @@ def lists_results(command: Command) -> Command:
         options.top,
         click.option("--per-label", type=click.IntRange(1), metavar="N", help="List each label's best N bags instead."),
         click.option("--per-bag", is_flag=True, help="Give each bag one row, with its predicted and its best labels."),
+        click.option(
+            "--precision",
+            type=click.FloatRange(0, 1, min_open=True, max_open=True),
+            metavar="SHARE",
+            help="Predict only what can be accepted at this precision, such as 0.9, and mark the rest for review.",
+        ),
         click.option("--key-instance", is_flag=True, help="Add the id of the instance that carries each label."),
         click.option(
             "--instances", metavar="FILE", help="Also write each instance's score for its bag's listed labels."

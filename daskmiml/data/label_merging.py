@@ -97,6 +97,12 @@ def widened(labels: Labels, names: list[str], *, lacks_others: bool) -> Labels:
     return replace(wide, unknown=_canonical(wide.unknown + labelled_rows @ other_columns))
 
 
+def under_these_names(labels: Labels, names: list[str]) -> Labels:
+    """With just these columns."""
+    kept = labels.take_columns(np.flatnonzero(np.isin(np.array(labels.names, object), np.array(names, object))))
+    return widened(kept, names, lacks_others=labels.listed)
+
+
 def _both_listed(old: Labels, new: Labels) -> bool:
     return all(part.listed or not part.labelled.any() for part in (old, new))
 

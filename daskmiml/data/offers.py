@@ -62,10 +62,10 @@ def recorded(bags: Offering, labels: Labels, chosen: Any = None) -> Labels:
         return labels
     codes = np.where(old.labelled, old.choice_codes(), choices.GIVEN)
     new_rows = np.flatnonzero(labels.labelled & ~old.labelled)
-    if bags.offers and len(new_rows):
-        codes[new_rows] = _as_offered(bags, new_rows)
     if labels.choices is not None:
         codes = labels.choices
+    elif bags.offers and len(new_rows):
+        codes[new_rows] = _as_offered(bags, new_rows)
     if chosen is not None:
         codes = choices.with_said(codes, choices.codes_of(chosen, len(labels)), old.labelled)
     codes = np.where(labels.labelled, codes, choices.GIVEN).astype(np.uint8)

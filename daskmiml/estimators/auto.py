@@ -9,7 +9,7 @@ from daskmiml.data.bags import Bags
 from daskmiml.data.labels import Labels
 from daskmiml.data.workspace import Workspace
 from daskmiml.errors import InputError, check_count
-from daskmiml.estimators.fitted import Fitted
+from daskmiml.estimators.fitted import Fitted, HeldOutScores
 from daskmiml.estimators.ranker import Ranker
 from daskmiml.members.ensemble import fit_ensemble
 from daskmiml.members.names import Names, can_use_names, label_frequencies, names_alone
@@ -91,5 +91,6 @@ class AutoMIML(Ranker):
         blended = fit_ensemble(training, trials)
         self.members_ = blended.weights
         calibration = calibrate(training.truth, blended.held_out, frequencies, counts=labels.counts())
+        held_out = HeldOutScores(training.labelled_rows[training.held_places], blended.held_out)
         # Calibration corrects each label's bias, so the probabilities rank better than the blend does.
-        return Fitted(blended.ensemble, calibration._replace(replaces_scores=True))
+        return Fitted(blended.ensemble, calibration._replace(replaces_scores=True), held_out=held_out)

@@ -26,6 +26,9 @@ class MatrixCoding(NamedTuple):
     def predictions(self, predicted: np.ndarray) -> np.ndarray:
         return np.where(predicted, 1, self.absent).astype(self.dtype)
 
+    def accepted(self, of_labels: np.ndarray) -> np.ndarray:
+        return self.predictions(of_labels)
+
 
 @component("class-coding")
 class ClassCoding(NamedTuple):
@@ -53,6 +56,15 @@ class ClassCoding(NamedTuple):
 
     def predictions(self, of_labels: np.ndarray) -> np.ndarray:
         return self.classes()[self.probabilities(of_labels).argmax(axis=1)]
+
+    def accepted(self, of_labels: np.ndarray) -> np.ndarray:
+        """From whether each label is accepted. A bag without one gets the no or, among classes, None."""
+        if self.is_yes_or_no:
+            return self.classes()[of_labels[:, 0].astype(int)]
+        of_classes = of_labels[:, self.columns]
+        classes = np.array(self.values, object)[of_classes.argmax(axis=1)]
+        classes[~of_classes.any(axis=1)] = None
+        return classes
 
     def decisions(self, of_labels: np.ndarray) -> np.ndarray:
         """Log probabilities; for two classes, the log odds of the second."""

@@ -11,6 +11,18 @@ from daskmiml.members.member import Member, scores_of
 from daskmiml.runtime.arrays import Array, Mapped
 from daskmiml.scoring.calibration import Calibration
 from daskmiml.scoring.ordering import finished_scores
+from daskmiml.scoring.promise import Rule, TrackRecord
+
+
+class HeldOutScores(NamedTuple):
+    """A member's scores for labelled bags, each made without the labels of its group."""
+
+    rows: np.ndarray
+    scores: np.ndarray
+
+    @classmethod
+    def none(cls, n_labels: int) -> "HeldOutScores":
+        return cls(rows=np.empty(0, int), scores=np.empty((0, n_labels), np.float32))
 
 
 class Fitted(NamedTuple):
@@ -19,6 +31,8 @@ class Fitted(NamedTuple):
     member: Member
     calibration: Calibration
     ranges: Ranges | None = None  # None where no bag is to count as unfamiliar, as in a model of the first release
+    held_out: HeldOutScores | None = None  # that the calibration was fitted on; a model doesn't keep them
+    track_record: TrackRecord | None = None  # made of those; None in a model of the first release
 
     def scores(self, bags: Bags, fitted_rows: np.ndarray | None = None) -> Array:
         """As the calibration's methods take them. `fitted_rows` is as in `BagFeatures`."""
@@ -36,6 +50,10 @@ class Fitted(NamedTuple):
     def probabilities(self, bags: Bags) -> Array:
         return Mapped(self.scores(bags), self.calibration.probabilities)
 
+    def accepted(self, bags: Bags, rule: Rule) -> Array:
+        """Whether each label is predicted, and accepted by the rule."""
+        return Mapped(self.scores(bags), _accepted, self.calibration, rule)
+
     def within_ranges(self, bags: Bags) -> Bags:
         """As the member is to see them."""
         return bags if self.ranges is None else self.ranges.within(bags)
@@ -50,3 +68,8 @@ class Fitted(NamedTuple):
 
     def _nothing(self) -> np.ndarray:
         return np.empty((0, len(self.calibration.frequencies)), np.float32)
+
+
+def _accepted(scores: np.ndarray, calibration: Calibration, rule: Rule) -> np.ndarray:
+    probabilities = calibration.probabilities(scores)
+    return calibration.claims(scores) & rule.accepts(np.arange(scores.shape[1]), probabilities)

@@ -176,8 +176,10 @@ class MarkovMIML(Ranker):
         # Probabilities must follow the labels' frequencies, whatever weighting ranks them best.
         unweighted = label_factors(walker.frequencies, settings._replace(label_weighting=0)) / walker.factors
         as_shares = not settings.graph.balanced
-        calibration = calibrate(choice.truth, choice.scores, walker.frequencies, unweighted, as_shares, labels.counts())
-        return Fitted(walker, calibration)
+        held = choice.held_out
+        truth = labels[held.rows]
+        calibration = calibrate(truth, held.scores, walker.frequencies, unweighted, as_shares, labels.counts())
+        return Fitted(walker, calibration, held_out=held)
 
     def _keeps_raw_scores(self) -> bool:
         return self.walk == "paper"

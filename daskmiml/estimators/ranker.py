@@ -11,10 +11,11 @@ from daskmiml.data.bags import Bags
 from daskmiml.data.detaching import detached
 from daskmiml.data.labels import Empty, Labels
 from daskmiml.data.workspace import Workspace
-from daskmiml.errors import InputError, check_count, some
+from daskmiml.errors import InputError, check_between, check_count, some
 from daskmiml.estimators.coding import ClassCoding, Coding, MatrixCoding, coding_of
 from daskmiml.estimators.explanation import Explanation
 from daskmiml.estimators.fitted import Fitted
+from daskmiml.estimators.held_out import with_its_track_record
 from daskmiml.estimators.measuring import accuracy
 from daskmiml.estimators.model import Model, are_bare_rows, check_learnable, labelled_bags
 from daskmiml.estimators.ranker_display import ShownWhenFitted
@@ -25,6 +26,7 @@ from daskmiml.runtime.arrays import Mapped, subset
 from daskmiml.runtime.results import as_result
 from daskmiml.scoring.calibration import Calibration
 from daskmiml.scoring.ordering import weigh_instances
+from daskmiml.scoring.promise import Promise, TrackRecord, promise
 from daskmiml.storage.handover import handed_over, in_memory
 from daskmiml.text.passages import TEXT_COLUMN
 
@@ -32,11 +34,12 @@ from daskmiml.text.passages import TEXT_COLUMN
 class Ranker(ShownWhenFitted, Model):
     """An estimator that scores every label for every bag."""
 
-    _stored = ("_member", "_calibration", "_ranges", "_coding", "_has_bags_of_several")
+    _stored = ("_member", "_calibration", "_ranges", "_track_record", "_coding", "_has_bags_of_several")
     _member: Member
     _calibration: Calibration
-    # The defaults of these three are for a model of the first release.
+    # The defaults of these four are for a model of the first release.
     _ranges: Ranges | None = None
+    _track_record: TrackRecord | None = None
     _coding: Coding = MatrixCoding()
     _has_bags_of_several = False  # instances
     _works_in_memory = False  # whether a fit is one task, and not many
@@ -131,7 +134,7 @@ class Ranker(ShownWhenFitted, Model):
         probabilities = np.asarray(fitted(self).probabilities(bags))
         return self._coding.probabilities(probabilities) if isinstance(self._coding, ClassCoding) else probabilities
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, *, precision: float | None = None) -> np.ndarray:
         """Say which labels each bag has, by a threshold learned on held-out labelled bags.
 
         Where every labelled bag had exactly one label, each bag gets its likeliest.
@@ -139,13 +142,24 @@ class Ranker(ShownWhenFitted, Model):
         Parameters
         ----------
         X : bags, in any form that `fit` takes
+        precision : float, optional
+            Give only the predicted labels that can be accepted unseen: with 90% confidence, at least this share of
+            them is true, on bags like those of the fit. The rest are to be reviewed, and nothing is promised of a no.
 
         Returns
         -------
         ndarray of shape (n_bags, n_labels)
             Of 0 and 1, or of the booleans or the -1 and +1 of `y`. After a 1-D `y`, one of `classes_` for each bag.
+            Where none is accepted at the `precision`, that is None; or the no, if `y` was a yes or no.
+
+        Warns
+        -----
+        UserWarning
+            If too few bags were labelled to accept anything. It says about how many more are needed.
         """
         bags = self._to_score(X)
+        if precision is not None:
+            return self._coding.accepted(accepted_labels(self, bags, precision))
         if isinstance(self._coding, ClassCoding):
             return self._coding.predictions(np.asarray(fitted(self).probabilities(bags)))
         return self._coding.predictions(np.asarray(Mapped(fitted(self).scores(bags), self._calibration.predict)))
@@ -311,11 +325,15 @@ def fit_in(model: Ranker, workspace: Workspace, labels: Labels, coding: Coding |
     steady = workspace if model._keeps_raw_scores() else without_moved_columns(workspace, labels, ranges)
     learned = model._learn(steady, labels, model._seed())
     picks_one = labels.are_classes() or isinstance(coding, ClassCoding)
-    model._member = learned.member
-    model._calibration = learned.calibration._replace(picks_one=picks_one)
     # A document on a topic that is only named is rightly unlike the labelled ones.
     ranks_unseen_labels = (learned.calibration.frequencies[labels.counts() == 0] > 0).any()
-    model._ranges = None if ranks_unseen_labels else ranges
+    calibration = learned.calibration._replace(picks_one=picks_one)
+    learned = learned._replace(calibration=calibration, ranges=None if ranks_unseen_labels else ranges)
+    learned = with_its_track_record(learned, steady, labels)
+    model._member = learned.member
+    model._calibration = learned.calibration
+    model._ranges = learned.ranges
+    model._track_record = learned.track_record
     model._coding = MatrixCoding() if coding is None else coding
     model._has_bags_of_several = len(workspace.bags.instance_column) > len(workspace.bags)
     model._bags = workspace.bags
@@ -327,7 +345,23 @@ def fit_in(model: Ranker, workspace: Workspace, labels: Labels, coding: Coding |
 
 def fitted(model: Ranker) -> Fitted:
     check_is_fitted(model)
-    return Fitted(model._member, model._calibration, model._ranges)
+    return Fitted(model._member, model._calibration, model._ranges, track_record=model._track_record)
+
+
+def promise_of(model: Ranker, precision: float) -> Promise:
+    check_between("precision", precision, 0, 1)
+    record = fitted(model).track_record
+    if record is None:
+        raise InputError("the model was saved by an earlier daskmiml, and can't promise a precision; fit it again")
+    return promise(record, precision)
+
+
+def accepted_labels(model: Ranker, bags: Bags, precision: float) -> np.ndarray:
+    """Whether each is. If none can be, it warns the caller of the public function."""
+    promised = promise_of(model, precision)
+    if promised.shortfall:
+        warnings.warn(promised.shortfall, stacklevel=3)
+    return np.asarray(fitted(model).accepted(bags, promised.rule))
 
 
 def cautions(model: Ranker) -> list[str]:
@@ -345,3 +379,7 @@ def works_in_memory(model: Ranker) -> bool:
 
 def check_size(model: Ranker, bags: Bags) -> None:
     model._check_size(bags, bags.labelled)
+
+
+def check_can_learn(model: Ranker, bags: Bags, labels: Labels) -> None:
+    model._check_learnable(bags, labels)

@@ -10,6 +10,7 @@ from daskmiml.data.grouping import groups_for_a_fit
 from daskmiml.data.groups import count_groups, has_groups
 from daskmiml.data.labels import Labels
 from daskmiml.data.workspace import Workspace
+from daskmiml.estimators.fitted import HeldOutScores
 from daskmiml.graph.links import GraphSettings
 from daskmiml.members.walk import HeldOut, Settings, held_out_scores
 from daskmiml.scoring.folds import held_out_parts, held_out_size, split_labelled
@@ -45,8 +46,7 @@ class Options(NamedTuple):
 
 class Choice(NamedTuple):
     settings: Settings
-    truth: np.ndarray  # of held-out bags
-    scores: np.ndarray  # theirs, with these settings on the whole corpus
+    held_out: HeldOutScores  # with these settings on the whole corpus
 
 
 class TrialSample(NamedTuple):
@@ -94,8 +94,7 @@ def choose(workspace: Workspace, labels: Labels, options: Options, seed: int) ->
     groups = groups_for_a_fit(workspace, labels)
     parts = held_out_parts(labels, held_out_size(labels), seed, groups)
     if not parts:
-        nothing = np.empty((0, labels.shape[1]))
-        return Choice(best, truth=nothing, scores=nothing)
+        return Choice(best, HeldOutScores.none(labels.shape[1]))
     whole = Trials(workspace, labels, HeldOut(parts, groups), options)
     if max(len(options.scaling), len(options.sharpness), len(options.alpha)) > 1:
         trials = _affordable(whole, seed)
@@ -104,7 +103,7 @@ def choose(workspace: Workspace, labels: Labels, options: Options, seed: int) ->
         best = trials.best(best, [best._replace(alpha=alpha) for alpha in options.alpha])
     if best not in whole.scores:
         best = whole.best(best, [best], "Learning thresholds")
-    return Choice(best, whole.truth, whole.scores[best])
+    return Choice(best, HeldOutScores(np.concatenate(parts), whole.scores[best]))
 
 
 def _with_graph(settings: Settings, **changes: object) -> Settings:

@@ -1,5 +1,6 @@
 """Merge labels into a store, take a change back, and get at the labels that it had before."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from daskmiml.data import history
 from daskmiml.data.bags import Bags, open_store
 from daskmiml.data.history import Revision
-from daskmiml.data.label_merging import changed_rows, corrected, named_like, restored
+from daskmiml.data.label_merging import changed_rows, corrected, named_like, restored, under_these_names
 from daskmiml.data.labels import Labels
 from daskmiml.data.store import KIND, put_bags
 from daskmiml.errors import InputError, StoreError, some
@@ -29,6 +30,13 @@ class Changes(NamedTuple):
     removed: list[str]  # of those that are unlabelled again, which only an undo makes them
     new_labels: list[str]
     notes: list[str]  # what was assumed in reading the file
+
+
+class Stage(NamedTuple):
+    """A store's present bags, with the labels that they had in one revision."""
+
+    revision: Revision
+    labels: Labels
 
 
 def annotate(store: PathLike, labels: Any = None, *, undo: bool = False, **options: Any) -> Changes:
@@ -82,17 +90,33 @@ def annotate(store: PathLike, labels: Any = None, *, undo: bool = False, **optio
     return _changes(bags, merged, notes)
 
 
-def label_history(store: PathLike) -> list[tuple[Revision, int | None]]:
-    """Every revision, the oldest first, with its count of labelled bags; None if it is damaged."""
+def label_history(store: PathLike) -> list[tuple[Revision, Counter[str] | None]]:
+    """Every revision, the oldest first, with how many bags were labelled in each way; None if it is damaged."""
     folder = Folder(store, KIND)
 
-    def n_labelled(revision: Revision) -> int | None:
+    def count(revision: Revision) -> Counter[str] | None:
         try:
-            return int(_labels_of(revision, folder).labelled.sum())
+            labels = _labels_of(revision, folder)
         except StoreError:
             return None
+        return Counter(labels.chosen[labels.labelled].tolist())
 
-    return [(revision, n_labelled(revision)) for revision in history.revisions(folder.details)]
+    return [(revision, count(revision)) for revision in history.revisions(folder.details)]
+
+
+def label_stages(store: PathLike, bags: Bags) -> list[Stage]:
+    """The revisions that led to the store's present `bags`, the oldest first. What was undone didn't."""
+    folder = Folder(store, KIND)
+    revisions = history.revisions(folder.details)
+    by_number = {revision.revision: revision for revision in revisions}
+    stages = [Stage(revisions[-1], bags.labels)]
+    while (number := stages[-1].revision.previous) is not None and not by_number[number].of_other_bags:
+        revision = by_number[number]
+        arrays = history.arrays_of(revision, folder.details, folder.arrays)
+        # Bags that came later had no labels then.
+        labels = restored(Labels.none(len(bags)), history.get_labels(revision, arrays), _rows_then(bags, arrays))
+        stages.append(Stage(revision, under_these_names(labels, bags.label_names)))
+    return stages[::-1]
 
 
 def export_revision(store: PathLike, number: int, path: PathLike, *, overwrite: bool) -> int:
@@ -131,14 +155,19 @@ def _previous(writer: Writer, store: PathLike) -> Revision:
 
 def _as_it_was(bags: Bags, revision: Revision, writer: Writer) -> Labels:
     arrays = history.arrays_of(revision, writer.old_details, writer.old_arrays)
-    row_of = {bag: row for row, bag in enumerate(history.get_ids(arrays).tolist())}
-    rows = np.array([row_of.get(bag, -1) for bag in bags.ids.tolist()])
+    rows = _rows_then(bags, arrays)
     if revision.of_other_bags or (rows < 0).all():
         raise InputError(
             "the earlier labels are of bags that have been replaced since; "
             f"`daskmiml history --export {revision.revision} FILE` saves them"
         )
     return restored(bags.labels, history.get_labels(revision, arrays), rows)
+
+
+def _rows_then(bags: Bags, arrays: history.Arrays) -> np.ndarray:
+    """Each bag's row in the arrays of an earlier revision, or -1."""
+    row_of = {bag: row for row, bag in enumerate(history.get_ids(arrays).tolist())}
+    return np.array([row_of.get(bag, -1) for bag in bags.ids.tolist()])
 
 
 def _changes(before: Bags, after: Labels, notes: list[str]) -> Changes:

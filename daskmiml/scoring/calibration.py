@@ -11,10 +11,12 @@ does. So scores are all that any later stage needs.
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from daskmiml.components import component
 from daskmiml.kernels.scaling import usual_maximum
 from daskmiml.scoring import logistic
+from daskmiml.scoring.correction import fit_correction
 from daskmiml.scoring.logistic import Weights, fit_logistic, sigmoid
 
 LOWEST_THRESHOLD = 0.04  # a label that can't be predicted would otherwise get its best F1 by going to most bags
@@ -25,6 +27,9 @@ NOISE_WIDTHS = 3  # an estimate begins to stand out from 0, or from 1, at so man
 UNKNOWN_NOISE = 0.2  # counts as one more bag's error, so that a few bags can't make every estimate stand out
 SURE_LOGIT = 10  # beyond it logits grow slowly, so that float32 probabilities near 1 stay in order
 TILT = 0.01  # of the way from even odds to the labels' frequencies: enough to keep an unfamiliar bag's in order
+# Priors on how far weights shift and scale the log odds. On four corpora of text, half or twice these did as well.
+REWEIGHTING_SPREADS = np.array([0.5, 0.2])
+LEAST_SCALE = 0.25  # keeps the probabilities in the order of the scores
 
 
 @component("calibration")
@@ -65,6 +70,10 @@ class Calibration(NamedTuple):
         if probabilities.shape[1] == 1:
             return probabilities > 0.5
         return np.arange(probabilities.shape[1]) == probabilities.argmax(axis=1)[:, None]
+
+    def claims(self, scores: np.ndarray) -> np.ndarray:
+        """Whether each label is predicted, and not just because an unfamiliar bag must have a class."""
+        return self.decide(self.probabilities(scores)) & ~self.is_unfamiliar(scores)[:, None]
 
     def is_unfamiliar(self, scores: np.ndarray) -> np.ndarray:
         return (scores == self.frequencies).all(axis=1)
@@ -144,13 +153,35 @@ def calibrate(
     if len(truth) == 0:
         return model
 
-    counted = ~np.isnan(truth) & (frequencies > 0)
-    if counts is not None:
-        # A label's only example was scored without any, so it says nothing of how new bags will be.
-        counted &= (truth == 0) | (counts != 1)
-    weights = fit_logistic(model._features(scores), truth == 1, counted)
+    weights = fit_logistic(model._features(scores), truth == 1, _telling_cells(truth, frequencies, counts))
     model = model._replace(shared=weights.shared, own=weights.own)
     return model._replace(thresholds=np.full(n_labels, _threshold(model._calibrated(scores))))
+
+
+def reweighted(
+    model: Calibration, truth: np.ndarray, scores: np.ndarray, bag_weights: np.ndarray, counts: np.ndarray
+) -> Calibration:
+    """Shift and scale all log odds to suit the bags that the held-out ones stand for. No order changes."""
+    logits = Weights(shared=model.shared, own=model.own).logits(model._features(scores))
+    is_telling = _telling_cells(truth, model.frequencies, counts) & np.isfinite(logits)
+    logits = logits[is_telling].astype(float)
+    worth = bag_weights * bag_weights.sum() / (bag_weights @ bag_weights)  # sums to their effective number
+    features = sp.csr_array(np.column_stack([np.ones(len(logits)), logits]))
+    cell_weights = worth[is_telling.nonzero()[0]]
+    correction = fit_correction(logits, features, truth[is_telling] == 1, cell_weights, REWEIGHTING_SPREADS)
+    shift, scale_change = correction.coefficients
+    scale = max(1 + scale_change, LEAST_SCALE)
+    shared = scale * model.shared
+    shared[logistic.INTERCEPT] += shift
+    return model._replace(shared=shared, own=scale * model.own)
+
+
+def _telling_cells(truth: np.ndarray, frequencies: np.ndarray, counts: np.ndarray | None) -> np.ndarray:
+    is_telling = ~np.isnan(truth) & (frequencies > 0)
+    if counts is not None:
+        # A label's only example was scored without any, so it says nothing of how new bags will be.
+        is_telling &= (truth == 0) | (counts != 1)
+    return is_telling
 
 
 def _noise(errors: np.ndarray, counted: np.ndarray) -> np.ndarray:

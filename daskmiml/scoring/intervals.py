@@ -45,6 +45,18 @@ def mean_share(shares: np.ndarray, groups: np.ndarray | None) -> Estimate:
     return wilson_interval(float(shares.mean()), effective_count(shares, groups))
 
 
+def ratio_of_sums(parts: np.ndarray, wholes: np.ndarray, groups: np.ndarray | None) -> Estimate:
+    """From each bag's part of its whole. `groups` is as in `mean_share`."""
+    if not wholes.any():
+        return UNMEASURED
+    ratio = float(parts.sum() / wholes.sum())
+    by_influence = influence_interval(ratio, (parts - ratio * wholes) / wholes.sum(), groups)
+    if by_influence.low < by_influence.high:
+        return by_influence
+    # Bags that all agree show no variance, so their number must speak.
+    return wilson_interval(ratio, _evenly_counted(wholes if groups is None else np.bincount(groups, wholes)))
+
+
 def effective_count(values: np.ndarray, groups: np.ndarray | None) -> float:
     """How many independent bags would tell as much about the mean of these values."""
     if groups is None:

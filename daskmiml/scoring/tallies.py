@@ -27,7 +27,7 @@ class Tally(NamedTuple):
     """Those of two blocks add up, field by field."""
 
     ranking_sums: np.ndarray  # of each measure in RANKING
-    n_ranked: int  # the bags in those sums: the ones that have a label
+    n_ranked: float  # the bags in those sums: the ones that have a label
     outcomes: np.ndarray  # (4, n_labels): true positives, false positives, false negatives, true negatives
     bin_cells: np.ndarray  # (BINS,): the known cells whose probability is in each bin
     bin_probabilities: np.ndarray  # (BINS,): the sum of their probabilities
@@ -35,22 +35,34 @@ class Tally(NamedTuple):
 
     @classmethod
     def of(
-        cls, truth: np.ndarray, measures: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray | None = None
+        cls,
+        truth: np.ndarray,
+        measures: np.ndarray,
+        predicted: np.ndarray,
+        probabilities: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
     ) -> "Tally":
-        """`measures` are the bags' `bag_measures`. Without `probabilities` the bins stay empty."""
-        ranked = measures[~np.isnan(measures[:, AVERAGE_PRECISION])]
+        """`measures` are the bags' `bag_measures`. Without `probabilities` the bins stay empty.
+
+        With `weights`, each bag counts so many times.
+        """
+
+        def total(by_bag: np.ndarray) -> np.ndarray:
+            return by_bag.sum(axis=0) if weights is None else weights @ by_bag
+
+        is_ranked = ~np.isnan(measures[:, AVERAGE_PRECISION])
         is_true = truth == 1
         is_false = truth == 0
         is_predicted = predicted > 0
         outcomes = [
-            (is_true & is_predicted).sum(axis=0),
-            (is_false & is_predicted).sum(axis=0),
-            (is_true & ~is_predicted).sum(axis=0),
-            (is_false & ~is_predicted).sum(axis=0),
+            total(is_true & is_predicted),
+            total(is_false & is_predicted),
+            total(is_true & ~is_predicted),
+            total(is_false & ~is_predicted),
         ]
         tally = cls(
-            ranking_sums=ranked.sum(axis=0),
-            n_ranked=len(ranked),
+            ranking_sums=total(np.where(is_ranked[:, None], measures, 0)),
+            n_ranked=float(total(is_ranked)),
             outcomes=np.array(outcomes),
             bin_cells=np.zeros(BINS),
             bin_probabilities=np.zeros(BINS),
@@ -59,10 +71,11 @@ class Tally(NamedTuple):
         if probabilities is not None:
             is_known = is_true | is_false
             known = probabilities[is_known]
+            counts = np.ones(len(known), np.float32) if weights is None else weights[is_known.nonzero()[0]]
             bins = np.minimum(known * BINS, BINS - 1).astype(int)
-            tally.bin_cells[:] = np.bincount(bins, minlength=BINS)
-            tally.bin_probabilities[:] = np.bincount(bins, weights=known, minlength=BINS)
-            tally.bin_positives[:] = np.bincount(bins, weights=is_true[is_known], minlength=BINS)
+            tally.bin_cells[:] = np.bincount(bins, weights=counts, minlength=BINS)
+            tally.bin_probabilities[:] = np.bincount(bins, weights=counts * known, minlength=BINS)
+            tally.bin_positives[:] = np.bincount(bins, weights=counts * is_true[is_known], minlength=BINS)
         return tally
 
     @classmethod
@@ -105,13 +118,15 @@ class TalliedBlock(NamedTuple):
     top_labels: np.ndarray  # of each bag
 
 
-def tally_block(labels: Labels, scores: np.ndarray, calibration: Calibration) -> TalliedBlock:
+def tally_block(
+    labels: Labels | np.ndarray, scores: np.ndarray, calibration: Calibration, weights: np.ndarray | None = None
+) -> TalliedBlock:
     truth = np.asarray(labels)
     measures = bag_measures(truth, scores)
     probabilities = calibration.probabilities(scores)
     predicted = calibration.predict(scores)
     return TalliedBlock(
-        tally=Tally.of(truth, measures, predicted, probabilities),
+        tally=Tally.of(truth, measures, predicted, probabilities, weights),
         average_precisions=measures[:, AVERAGE_PRECISION],
         top_labels=scores.argmax(axis=1),
     )

@@ -17,6 +17,8 @@ def by_bag(ranking: pa.Table, top: int, output: Output) -> pa.Table:
         "predicted": _labels_where("predicted", ranking, starts, output),
         "unfamiliar": ranking["unfamiliar"].take(starts),
     }
+    if "review" in ranking.column_names:
+        columns["review"] = _labels_where("review", ranking, starts, output)
     of_a_label = ["probability", *(name for name in ranking.column_names if name.startswith("key_"))]
     for rank in range(1, min(top, ranks.max()) + 1):
         entries = ranking.take(starts + rank - 1)

@@ -21,7 +21,7 @@ class Comparison(dict[str, Evaluation]):
         title = f"Mean ± s.d. over {len(first.folds)} folds"
         if first.grouping.by:
             title += f", grouped by {' and '.join(first.grouping.by)}"
-        notes = list(first.grouping.cautions)
+        notes = first.remarks
         if first.baseline is not None:
             notes.append(BASELINE_TEXT)
         return Display(title, [folds_table(with_baseline(self))], notes)

@@ -66,7 +66,7 @@ def _table(title: str, text: str, table: tables.Table, plot: Picture | None = No
 def _folds(result: Evaluation) -> Section:
     grouping = result.grouping
     count = f"{len(result.folds)} folds of {grouping.n_bags:,} labelled bags."
-    return Section(title="Folds", text=" ".join([count, str(grouping), *grouping.cautions]))
+    return Section(title="Folds", text=" ".join([count, str(grouping), *result.remarks]))
 
 
 def _label_intervals(results: Mapping[str, Evaluation]) -> Section:
@@ -142,7 +142,7 @@ def _labels(totals: Mapping[str, Tally], names: list[str]) -> Section:
     rows = []
     for label in np.argsort(-support, kind="stable"):
         cells = [column[label] for column in columns]
-        rows.append([names[label], f"{support[label]:,}", *cells])
+        rows.append([names[label], f"{support[label]:,.0f}", *cells])
     return Section(
         title="Precision and recall",
         text="Of the predicted labels. Each dot is a label. The commonest are listed first.",
@@ -173,7 +173,7 @@ def _share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
 def _share_texts(parts: np.ndarray, wholes: np.ndarray) -> list[str]:
     """With the counts, which show how little a share of a few bags says."""
     pairs = zip(parts, wholes, strict=True)
-    return [f"{part / whole:.2f} ({part:,} of {whole:,})" if whole else "" for part, whole in pairs]
+    return [f"{part / whole:.2f} ({part:,.0f} of {whole:,.0f})" if whole else "" for part, whole in pairs]
 
 
 def _worst(method: str, result: Evaluation) -> Section:

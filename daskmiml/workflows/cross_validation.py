@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from daskmiml.data.labels import Labels
 from daskmiml.data.workspace import Workspace
 from daskmiml.errors import InputError
 from daskmiml.estimators.fitted import Fitted
+from daskmiml.estimators.held_out import difficulties_at
 from daskmiml.estimators.model import input_bags
 from daskmiml.estimators.ranker import Ranker, check_size, fit_in, works_in_memory
 from daskmiml.runtime.arrays import block, natural_blocks
@@ -29,6 +30,7 @@ from daskmiml.workflows.comparison import Comparison
 from daskmiml.workflows.evaluation import Evaluation, Fold, Miss
 from daskmiml.workflows.fold_plan import FoldPlan, Folds, Split, plan_folds
 from daskmiml.workflows.out_of_fold import MeasuredBags, OutOfFold, room_for_scores
+from daskmiml.workflows.sampling import weighted
 
 WORST_BAGS = 3  # of each fold
 
@@ -52,6 +54,7 @@ class FoldResult(NamedTuple):
     fold: Fold
     calibration: Calibration
     scores: np.ndarray  # (n_labels, n_test_bags)
+    of_the_unlabelled: np.ndarray  # the difficulties of its split's `corpus` rows
 
 
 def evaluate(
@@ -60,7 +63,8 @@ def evaluate(
     """Hide each fold's labels in turn, fit a clone of `model` on all the bags, and measure the hidden ones.
 
     The bags of one group, and copies of one bag, are in the same fold. Work that needs no label, such as neighbour
-    searches and bag features, is done once for all folds.
+    searches and bag features, is done once for all folds. Where `suggest` picked labelled bags for being hard, the
+    figures are weighted to stand for the whole corpus.
 
     Parameters
     ----------
@@ -125,31 +129,35 @@ def compare(
     dict of Evaluation, by name
         It prints as a table.
     """
-    if strangers := [model for model in models.values() if not isinstance(model, Ranker)]:
+    job = start_job(models.values(), bags, folds, random_state)
+    results = {}
+    for name, model in models.items():
+        run = _folds_as_tasks if works_in_memory(model) else folds_in_turn
+        results[name] = run(job, name, partial(fit_a_clone, model), explain)
+    if not baseline:
+        return Comparison(results)
+    simple = folds_in_turn(job, "baseline", fit_bag_means, explain=False)
+    return Comparison({name: replace(result, baseline=simple) for name, result in results.items()})
+
+
+def start_job(models: Collection[Ranker], bags: Any, folds: Folds, random_state: Any) -> Job:
+    if strangers := [model for model in models if not isinstance(model, Ranker)]:
         raise InputError(f"cross-validation takes rankers, such as AutoMIML(), got {strangers[0]!r}")
     bags = input_bags(bags)
-    for model in models.values():
+    for model in models:
         check_size(model, bags)
     workspace = Workspace(bags, is_shared=True)
     plan = plan_folds(workspace, bags, folds, random_state)
     for leak in plan.leaks:
-        warnings.warn(leak, SplitGroupsWarning, stacklevel=2)
-    job = Job(bags, workspace, plan, MeasuredBags.of(bags, plan))
-    results = {}
-    for name, model in models.items():
-        run = _folds_as_tasks if works_in_memory(model) else _folds_in_turn
-        results[name] = run(job, name, partial(_fit_a_clone, model), explain)
-    if not baseline:
-        return Comparison(results)
-    simple = _folds_in_turn(job, "baseline", fit_bag_means, explain=False)
-    return Comparison({name: replace(result, baseline=simple) for name, result in results.items()})
+        warnings.warn(leak, SplitGroupsWarning, stacklevel=3)
+    return Job(bags, workspace, plan, MeasuredBags.of(bags, plan))
 
 
-def _fit_a_clone(model: Ranker, workspace: Workspace, labels: Labels) -> Fitted:
+def fit_a_clone(model: Ranker, workspace: Workspace, labels: Labels) -> Fitted:
     return fit_in(clone(model), workspace, labels)
 
 
-def _folds_in_turn(job: Job, name: str, learn: Learn, explain: bool) -> Evaluation:
+def folds_in_turn(job: Job, name: str, learn: Learn, explain: bool) -> Evaluation:
     """Each fold is spread over the workers."""
     listener = current_listener()
     splits = job.plan.splits
@@ -163,13 +171,17 @@ def _folds_in_turn(job: Job, name: str, learn: Learn, explain: bool) -> Evaluati
 
 
 def _folds_as_tasks(job: Job, name: str, learn: Learn, explain: bool) -> Evaluation:
-    """Each fold is one task, on the labelled bags alone."""
+    """Each fold is one task, on the labelled bags and the few others that it scores."""
     splits = job.plan.splits
-    rows = np.flatnonzero(job.bags.labelled)
+    rows = np.union1d(np.flatnonzero(job.bags.labelled), np.concatenate([split.corpus for split in splits]))
     labelled = share(_in_memory(job.bags[rows]), len(splits))
 
     def among_the_labelled(split: Split) -> Split:
-        return Split(hidden=np.flatnonzero(np.isin(rows, split.hidden)), test=np.searchsorted(rows, split.test))
+        return Split(
+            hidden=np.flatnonzero(np.isin(rows, split.hidden)),
+            test=np.searchsorted(rows, split.test),
+            corpus=np.searchsorted(rows, split.corpus),
+        )
 
     tasks = (
         task(_fold_as_task, constant(learn), labelled, constant(among_the_labelled(split)), explain) for split in splits
@@ -179,12 +191,13 @@ def _folds_as_tasks(job: Job, name: str, learn: Learn, explain: bool) -> Evaluat
 
 
 def _evaluation(job: Job, name: str, results: list[FoldResult], scores: np.ndarray) -> Evaluation:
-    return Evaluation(
-        method=name,
-        folds=[result.fold for result in results],
-        grouping=job.plan.grouping,
-        out_of_fold=OutOfFold(job.measured, scores, [result.calibration for result in results]),
-    )
+    folds = [result.fold for result in results]
+    out_of_fold = OutOfFold(job.measured, scores, [result.calibration for result in results])
+    of_the_unlabelled = np.concatenate([result.of_the_unlabelled for result in results])
+    if len(of_the_unlabelled):
+        out_of_fold = weighted(out_of_fold, job.bags.labels, of_the_unlabelled)
+        folds = [fold._replace(tally=tally) for fold, tally in zip(folds, out_of_fold.weighted_tallies(), strict=True)]
+    return Evaluation(method=name, folds=folds, grouping=job.plan.grouping, out_of_fold=out_of_fold)
 
 
 def _in_memory(bags: Bags) -> Bags:
@@ -226,7 +239,8 @@ def _fold(
         precisions = np.concatenate([part.average_precisions for part in tallied])
         top_labels = np.concatenate([part.top_labels for part in tallied])
         worst = _worst(fitted, test_bags.with_labels(truth), precisions, top_labels)
-    return FoldResult(Fold(Tally.total([part.tally for part in tallied]), worst, seconds), fitted.calibration, out)
+    fold = Fold(Tally.total([part.tally for part in tallied]), worst, seconds)
+    return FoldResult(fold, fitted.calibration, out, difficulties_at(fitted, workspace, split.corpus))
 
 
 def _tally_and_keep(truth: Labels, scores: np.ndarray, calibration: Calibration) -> tuple[TalliedBlock, np.ndarray]:

@@ -76,6 +76,8 @@ def confusion_table(confusion: Confusion) -> Table:
 
 def _overall(result: Evaluation) -> dict[str, str]:
     cells = {}
+    if result.sampling is not None:  # the folds' s.d. says little then
+        cells[TITLES["micro_f1"]] = str(result.micro_f1)
     if result.confusion is not None:
         cells["accuracy"] = str(result.confusion.accuracy)
     for k, estimate in result.precision_at.items():

@@ -15,7 +15,9 @@ from daskmiml.estimators.fitted import Fitted
 from daskmiml.members.member import largest
 from daskmiml.runtime.arrays import Array
 from daskmiml.scoring.entries import Entries
+from daskmiml.scoring.promise import Promise
 from daskmiml.storage.files import Output
+from daskmiml.workflows.accepting import are_accepted, precision_section
 from daskmiml.workflows.evidence_plots import Scored, heat_map, timeline
 from daskmiml.workflows.instance_table import scored_blocks
 from daskmiml.workflows.page import Card, Picture, Section, render
@@ -41,12 +43,22 @@ class LabelCounts(NamedTuple):
 
 
 def write_evidence_report(
-    fitted: Fitted, bags: Bags, entries: Entries, label_names: list[str], notes: list[str], output: Output
+    fitted: Fitted,
+    bags: Bags,
+    entries: Entries,
+    label_names: list[str],
+    notes: list[str],
+    output: Output,
+    promise: Promise | None,
 ) -> None:
+    if promise is not None:  # so that it agrees with the ranking
+        entries = entries._replace(predicted=are_accepted(entries, promise))
     counts = _label_counts(entries, len(label_names))
     shown_labels = counts.order[:MOST_LABELS]
     n_bags_each = min(MOST_CARDS // len(shown_labels), MOST_BAGS_OF_A_LABEL)
     sections = [_overview(bags, counts, label_names, notes)]
+    if fitted.track_record is not None:
+        sections.append(precision_section(fitted.track_record, None if promise is None else promise.precision))
     if entries.unfamiliar.any():
         sections.append(_unfamiliar_bags(bags, entries))
     for label in shown_labels:

@@ -12,10 +12,12 @@ from daskmiml.data.labels import Labels
 from daskmiml.data.workspace import Workspace
 from daskmiml.errors import InputError, counted
 from daskmiml.scoring.folds import folds_of
+from daskmiml.scoring.weighting import needs_weights, unlabelled_sample
 
 FOLDS = 10  # as in the papers
 FEW_GROUPS = 30  # with fewer, the mean over folds is easily off by a tenth
 LARGE_GROUP_SHARE = 0.5  # its fold then learns from fewer bags than it tests
+CORPUS_SAMPLE = 1500  # unlabelled bags for all folds together, which adds little to their time or their error
 GROUP_ROLES = ("group", "label file's group")  # in a schema
 
 Folds = int | Sequence[tuple[Any, Any]] | None
@@ -24,6 +26,7 @@ Folds = int | Sequence[tuple[Any, Any]] | None
 class Split(NamedTuple):
     hidden: np.ndarray  # the rows whose labels the fit doesn't get: all but the training rows
     test: np.ndarray  # those that are measured, which are labelled
+    corpus: np.ndarray  # unlabelled rows that are scored too, if the labelled ones are harder than the corpus
 
 
 class Grouping(NamedTuple):
@@ -83,7 +86,9 @@ def plan_folds(workspace: Workspace, bags: Bags, folds: Folds, random_state: Any
 
     if folds is None or isinstance(folds, int | np.integer):
         folds = folds_of(labels, _count_folds(folds, bags, found), random_state, groups)
-    splits = [_split(labels, train, test) for train, test in folds]
+    folds = list(folds)
+    corpus = unlabelled_sample(labels, CORPUS_SAMPLE) if needs_weights(labels) else np.empty(0, int)
+    splits = [_split(labels, train, test, corpus[fold :: len(folds)]) for fold, (train, test) in enumerate(folds)]
     if not any(len(split.test) for split in splits):
         raise InputError("the folds' test parts must have a labelled bag, but they have none")
     _check_learnable(labels, splits, groups)
@@ -118,10 +123,11 @@ def _count_folds(wanted: int | np.integer | None, bags: Bags, found: Groups) -> 
     return int(wanted)
 
 
-def _split(labels: Labels, train: Any, test: Any) -> Split:
+def _split(labels: Labels, train: Any, test: Any, corpus: np.ndarray) -> Split:
     rows = np.arange(len(labels))
     test_rows = rows[test]
-    return Split(hidden=np.union1d(np.delete(rows, train), test_rows), test=test_rows[labels.labelled[test_rows]])
+    hidden = np.union1d(np.delete(rows, train), test_rows)
+    return Split(hidden=hidden, test=test_rows[labels.labelled[test_rows]], corpus=corpus)
 
 
 def _without_the_one_group(found: Groups) -> Groups:

@@ -1,6 +1,7 @@
 """Write a ranker's results: the ranking, its instances' scores, and a report of where the evidence is."""
 
 import uuid
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from itertools import starmap
 from typing import Any, NamedTuple
@@ -10,8 +11,8 @@ import pyarrow as pa
 from dask.delayed import Delayed
 
 from daskmiml.data.bags import Bags
-from daskmiml.errors import InputError, check_count, counted, some
-from daskmiml.estimators.ranker import Ranker, cautions, fitted, with_its_features
+from daskmiml.errors import InputError, check_between, check_count, counted, some
+from daskmiml.estimators.ranker import Ranker, cautions, fitted, promise_of, with_its_features
 from daskmiml.formats.output import ranking_output, ranking_table, write_tables
 from daskmiml.runtime.arrays import block, natural_blocks, total_bytes
 from daskmiml.runtime.blocks import between
@@ -22,6 +23,7 @@ from daskmiml.scoring.ordering import Ranked, best_of, top_bags, top_labels
 from daskmiml.storage.files import Output
 from daskmiml.storage.paths import PathLike, locate
 from daskmiml.storage.scratch import current_scratch
+from daskmiml.workflows.accepting import Acceptance
 from daskmiml.workflows.bag_rows import by_bag
 from daskmiml.workflows.evidence_report import write_evidence_report
 from daskmiml.workflows.instance_table import instance_output, write_instances
@@ -40,6 +42,7 @@ class Listing(NamedTuple):
     per_label: int | None  # list so many bags for each label instead
     key_instance: bool
     per_bag: bool  # one row for each bag, and not for each of its labels
+    precision: float | None  # only what can be accepted at this counts as predicted
 
     @classmethod
     def checked(
@@ -53,6 +56,8 @@ class Listing(NamedTuple):
             **shape,
         )
         check_count("top", listing.top)
+        if listing.precision is not None:
+            check_between("precision", listing.precision, 0, 1)
         if listing.per_label is not None:
             check_count("per_label", listing.per_label)
             if listing.per_bag:
@@ -76,6 +81,7 @@ def write_results(
     per_label: int | None = None,
     per_bag: bool = False,
     key_instance: bool = False,
+    precision: float | None = None,
     overwrite: bool = False,
 ) -> None:
     """Write the files of `daskmiml predict`. They are made a block at a time, so they may exceed memory.
@@ -100,6 +106,9 @@ def write_results(
         Give each bag one row instead: its `predicted` labels, and its best ones as `top_1`, `probability_1`...
     key_instance : bool
         Add to the ranking the instance that carries each label.
+    precision : float, optional
+        As in `predict`: the column `predicted` has only what can be accepted unseen. The column `review` marks the
+        other labels that would be predicted, and the best label of a bag that got none.
     overwrite : bool
         Replace earlier files of these kinds, and never anything else.
 
@@ -116,8 +125,18 @@ def write_results(
     if not isinstance(model, Ranker):
         raise InputError(f"results are written for a ranker, such as AutoMIML(), got {model!r}")
     listing = Listing.checked(
-        out, instances, report, overwrite, top=top, per_label=per_label, per_bag=per_bag, key_instance=key_instance
+        out,
+        instances,
+        report,
+        overwrite,
+        top=top,
+        per_label=per_label,
+        per_bag=per_bag,
+        key_instance=key_instance,
+        precision=precision,
     )
+    if precision is not None and (shortfall := promise_of(model, precision).shortfall):
+        warnings.warn(shortfall, stacklevel=2)
     # A model in memory has no name by which a later run could know it, so nothing is resumed.
     write_listing(model, bags, None, listing, job=lambda: uuid.uuid4().hex)
 
@@ -136,6 +155,8 @@ def write_listing(
     shows_instances = listing.instances or listing.report
     parts: list[Entries] = []
     is_unfamiliar = np.zeros(len(bags), bool)
+    promise = None if listing.precision is None else promise_of(model, listing.precision)
+    acceptance = promise and Acceptance(promise, len(bags), by_label=listing.per_label is not None)
 
     def tables() -> Iterator[pa.Table]:
         for ranked in _ranked_blocks(model, bags, fitted_rows, listing, job):
@@ -143,10 +164,14 @@ def write_listing(
             if shows_instances:
                 parts.append(Entries.of(ranked))
             table = _table(model, bags, ranked, listing.key_instance)
+            if acceptance:
+                table = acceptance.marked(table, ranked)
             yield by_bag(table, listing.top, listing.out) if listing.per_bag else table
 
     write_tables(tables(), listing.out)
     notes = _notes(model, bags, int(is_unfamiliar.sum()))
+    if acceptance:
+        notes.append(acceptance.note())
     if not shows_instances:
         return notes
     entries = Entries.joined(parts)
@@ -154,7 +179,7 @@ def write_listing(
     if listing.instances:
         write_instances(fitted(model), bags, entries, model.label_names_, listing.instances)
     if listing.report:
-        write_evidence_report(fitted(model), bags, entries, model.label_names_, notes, listing.report)
+        write_evidence_report(fitted(model), bags, entries, model.label_names_, notes, listing.report, promise)
     return notes
 
 

@@ -15,8 +15,9 @@ from daskmiml.kernels.offsets import offsets_of
 from daskmiml.runtime.arrays import SMALL_BYTES, TEXT
 from daskmiml.runtime.blocks import between
 from daskmiml.scoring.calibration import Calibration
-from daskmiml.scoring.intervals import Estimate, mean_share
+from daskmiml.scoring.intervals import Estimate, mean_share, ratio_of_sums
 from daskmiml.scoring.label_measures import LabelMeasures, measure_label, top_label_precisions
+from daskmiml.scoring.tallies import Tally, tally_block
 from daskmiml.workflows.fold_plan import FoldPlan
 
 TOP_LABELS = (1, 3, 5)  # the usual values of k where labels are many
@@ -26,6 +27,7 @@ BLOCK_CELLS = 1_000_000  # made dense at a time; their probabilities take about 
 class MeasuredBags(NamedTuple):
     """The labelled bags of the folds' test parts, one fold after another."""
 
+    rows: np.ndarray
     ids: np.ndarray
     labels: Labels
     group_names: np.ndarray  # the given one, or else the id of the group's first bag
@@ -40,11 +42,23 @@ class MeasuredBags(NamedTuple):
         if bags.groups is not None:
             names = np.where(bags.groups[rows] == "", names, bags.groups[rows])
         return cls(
+            rows=rows,
             ids=np.asarray(bags.id_column[rows]).astype(TEXT),
             labels=bags.labels.take(rows),
             group_names=names,
             groups=groups if has_groups(groups) else None,
             fold_offsets=offsets_of(np.array([len(split.test) for split in plan.splits])),
+        )
+
+    def take(self, places: np.ndarray) -> "MeasuredBags":
+        """`places` are ascending."""
+        return MeasuredBags(
+            rows=self.rows[places],
+            ids=self.ids[places],
+            labels=self.labels.take(places),
+            group_names=self.group_names[places],
+            groups=self.groups_of(places),
+            fold_offsets=np.searchsorted(places, self.fold_offsets),
         )
 
     def groups_of(self, places: np.ndarray | slice) -> np.ndarray | None:
@@ -93,6 +107,15 @@ class OutOfFold(NamedTuple):
     bags: MeasuredBags
     scores: np.ndarray  # (n_labels, n_bags), since most is measured a label at a time
     calibrations: list[Calibration]  # of each fold
+    # These two are None unless a model suggested some of the bags.
+    weights: np.ndarray | None = None  # by which they stand for the whole corpus
+    fair_places: np.ndarray | None = None  # those of them that are like a uniform draw, if there are enough
+
+    def fair(self) -> "OutOfFold":
+        """For the measures that take no weights."""
+        if self.fair_places is None:
+            return self
+        return OutOfFold(self.bags.take(self.fair_places), self.scores[:, self.fair_places], self.calibrations)
 
     def blocks(self) -> Iterator[ScoredBlock]:
         size = max(BLOCK_CELLS // len(self.scores), 1)
@@ -101,6 +124,27 @@ class OutOfFold(NamedTuple):
                 places = slice(start, min(start + size, own.stop))
                 scores = np.ascontiguousarray(self.scores[:, places].T)
                 yield ScoredBlock(places, fold, self.bags.labels[places], scores, self.calibrations[fold])
+
+    def weighted_tallies(self) -> list[Tally]:
+        """For each fold."""
+        assert self.weights is not None
+        nothing = np.empty((0, len(self.scores)), np.float32)
+        by_fold = [[tally_block(nothing, nothing, calibration).tally] for calibration in self.calibrations]
+        for block in self.blocks():
+            tallied = tally_block(block.truth, block.scores, block.calibration, self.weights[block.places])
+            by_fold[block.fold].append(tallied.tally)
+        return [Tally.total(tallies) for tallies in by_fold]
+
+    def micro_f1(self) -> Estimate:
+        n_bags = len(self.bags.ids)
+        hits = np.empty(n_bags)
+        errors = np.empty(n_bags)
+        for block in self.blocks():
+            predicted = block.calibration.predict(block.scores)
+            hits[block.places] = ((block.truth == 1) & (predicted == 1)).sum(axis=1)
+            errors[block.places] = (block.truth == 1 - predicted).sum(axis=1)
+        weights = np.ones(n_bags) if self.weights is None else self.weights
+        return ratio_of_sums(weights * 2 * hits, weights * (2 * hits + errors), self.bags.groups)
 
     def label_measures(self) -> dict[str, LabelMeasures]:
         labels = self.bags.labels
