@@ -134,7 +134,7 @@ def _instances(bag: Bags, keys: KeyLabels) -> list[Part]:
     columns = {"instance": bag.instance_id_column[places].tolist()}
     for name in list(bag.carried_columns)[:MOST_CARRIED_COLUMNS]:
         columns[f"{name}:"] = bag.carried_columns[name][places].tolist()
-    parts = []
+    parts: list[Part] = []
     for number, place in enumerate(places.tolist()):
         text = ", ".join(f"{name} {shortened(str(cells[number]), MOST_CHARACTERS)}" for name, cells in columns.items())
         parts.append(Part(before="\n" if parts else "", text=text, key_for=keys.get(place, [])))
