@@ -23,5 +23,7 @@ from .workflows.learning import learning_curve as learning_curve
 from .workflows.listing import write_results as write_results
 from .workflows.loading import load as load
 from .workflows.sheets import write_sheet as write_sheet
+from .workflows.suggesting import suggest as suggest
+from .workflows.suspects import suspect_labels as suspect_labels
 
 __version__: str

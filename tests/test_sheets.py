@@ -10,6 +10,7 @@ import pytest
 from conftest import block_rows, tags, topical_bags, topical_texts, with_ids
 
 import daskmiml as dm
+from daskmiml.estimators.ranker import fitted
 from daskmiml.formats.answers import key_of
 from daskmiml.workflows.sheet_items import sheet_items
 from daskmiml.workflows.suggesting import Round
@@ -136,7 +137,7 @@ def test_a_long_document_keeps_its_start_and_its_key_passage():
     bags = dm.Bags.from_texts([long, *texts], [None, *labels], encoder="words")
     model = dm.AutoMIML().fit(bags)
     is_sport = np.array([model.label_names_]) == "sport"
-    plan = Round(np.array([0]), ["suggested"], [[]], model.predict_proba(bags[0]), is_sport, model)
+    plan = Round(np.array([0]), ["suggested"], [[]], model.predict_proba(bags[0]), is_sport, fitted(model))
     (item,) = sheet_items(bags, plan, 1000)
     assert item.parts[0].text.startswith("First of all.")
     assert [part.text for part in item.parts if part.key_for == ["sport"]] == [key]

@@ -2,20 +2,16 @@
 
 from typing import Any
 
-import numpy as np
-
 from daskmiml.components import component
 from daskmiml.data.bags import Bags
 from daskmiml.data.labels import Labels
 from daskmiml.data.workspace import Workspace
 from daskmiml.errors import InputError, check_count
-from daskmiml.estimators.fitted import Fitted, HeldOutScores
+from daskmiml.estimators.auto_fit import fit_candidates
+from daskmiml.estimators.fitted import Fitted
 from daskmiml.estimators.ranker import Ranker
-from daskmiml.members.ensemble import fit_ensemble
-from daskmiml.members.names import Names, can_use_names, label_frequencies, names_alone
-from daskmiml.members.training import Training, Trial, all_candidates
-from daskmiml.runtime.resources import require_memory
-from daskmiml.scoring.calibration import calibrate
+from daskmiml.members.names import Names, can_use_names
+from daskmiml.members.training import all_candidates
 
 UNCALIBRATED = "No bag had a label, so the ranking rests on the labels' names and is uncalibrated."
 
@@ -76,21 +72,6 @@ class AutoMIML(Ranker):
             raise InputError(f"walk must be 'auto', True or False, got {self.walk!r}")
 
     def _learn(self, workspace: Workspace, labels: Labels, seed: int) -> Fitted:
-        frequencies = label_frequencies(workspace.bags, labels)
-        if labels.positive.nnz == 0:
-            self.members_ = {"label names": 1.0}
-            nothing = np.empty((0, len(frequencies)))
-            return Fitted(names_alone(workspace, labels, self.n_landmarks), calibrate(nothing, nothing, frequencies))
-
-        training = Training(workspace, labels, self.get_params(), seed)
-        candidates = all_candidates()
-        require_memory(max(candidate.memory_needed(training) for candidate in candidates), "AutoMIML on this corpus")
-        trials: list[Trial] = []
-        for candidate in candidates:
-            trials += candidate.fit(training, trials)
-        blended = fit_ensemble(training, trials)
-        self.members_ = blended.weights
-        calibration = calibrate(training.truth, blended.held_out, frequencies, counts=labels.counts())
-        held_out = HeldOutScores(training.labelled_rows[training.held_places], blended.held_out)
-        # Calibration corrects each label's bias, so the probabilities rank better than the blend does.
-        return Fitted(blended.ensemble, calibration._replace(replaces_scores=True), held_out=held_out)
+        result = fit_candidates(all_candidates(), workspace, labels, self.get_params(), seed)
+        self.members_ = result.weights
+        return result.fitted

@@ -6,7 +6,6 @@ import numpy as np
 
 from daskmiml.data.bags import Bags
 from daskmiml.display import shortened
-from daskmiml.estimators.ranker import fitted
 from daskmiml.scoring.entries import Entries
 from daskmiml.text.passages import SPAN_COLUMN, TEXT_COLUMN
 from daskmiml.workflows.evidence_report import KEY_INSTANCES, MOST_CARRIED_COLUMNS, MOST_CHARACTERS
@@ -94,7 +93,7 @@ def _key_instances(listed: Bags, plan: Round) -> list[KeyLabels]:
     entries = _marked_entries(plan, listed.label_names)
     n_keys = 1 if listed.has_text else KEY_INSTANCES
     best: dict[int, list[tuple[float, int]]] = {}  # by entry: minus the score, and the instance
-    for block in scored_blocks(fitted(plan.model), listed, entries):
+    for block in scored_blocks(plan.model, listed, entries):
         for entry in np.unique(block.entry).tolist():
             own = np.flatnonzero(block.entry == entry)
             top = own[np.argsort(-block.score[own], kind="stable")[:n_keys]]

@@ -4,11 +4,10 @@ from typing import Any, NamedTuple
 
 from daskmiml.data.bags import Bags
 from daskmiml.errors import InputError, check_count
-from daskmiml.estimators.model import input_bags
-from daskmiml.formats.reading import read
 from daskmiml.storage.files import Output
-from daskmiml.storage.paths import PathLike, is_path, locate
+from daskmiml.storage.paths import PathLike, locate
 from daskmiml.workflows import sheet_page, sheet_table
+from daskmiml.workflows.guide import corpus_of
 from daskmiml.workflows.sheet_items import sheet_items
 from daskmiml.workflows.suggesting import plan_round
 
@@ -57,7 +56,7 @@ def write_sheet(
     """
     check_count("count", count, 0)
     check_count("suspects", suspects, 0)
-    bags = read(bags) if is_path(bags) else input_bags(bags)
+    bags = corpus_of(bags)
     _checked_output(out, bags, overwrite)  # before the work
     if count == 0 and suspects == 0:
         raise InputError("ask for some bags with count= (--count), or for suspect labels with suspects= (--suspects)")

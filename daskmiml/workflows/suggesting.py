@@ -1,18 +1,27 @@
-"""Which bags to label next."""
+"""Which bags to label next.
 
+A round works on the labelled bags and on a *pool* of unlabelled ones, drawn anew each time. So it costs little more
+on a million bags than on ten thousand. Only a long list, or a corpus that is nearly all copies, takes several pools.
+"""
+
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskmiml.data.bags import Bags
+from daskmiml.data.offers import remember_offer
 from daskmiml.data.workspace import Workspace
 from daskmiml.errors import check_count
-from daskmiml.estimators.auto import AutoMIML
-from daskmiml.estimators.ranker import fit_in
-from daskmiml.members.names import can_use_names
+from daskmiml.estimators.fitted import Fitted
+from daskmiml.workflows.guide import SAMPLE_BAGS, can_be_guided, corpus_of, fit_guide, part_of, seed_of
+from daskmiml.workflows.picking import Beliefs, Picker
 from daskmiml.workflows.suspects import Suspect, suspect_labels
 
-RANDOM_SHARE = 0.2
+RANDOM_SHARE = 0.2  # five rounds of 40 then give 40 bags to measure on, and each still teaches as a random one does
+PICKS_OF_A_POOL = 400  # a tenth of it, which leaves a real choice
+POOL_CELLS = 16_000_000  # bags × labels, so that their probabilities take 64 MB
+SMALLEST_POOL = 500
 
 
 class Round(NamedTuple):
@@ -24,36 +33,118 @@ class Round(NamedTuple):
     # These three are None where there is nothing to learn from yet: no label, and no label's name to read.
     probabilities: np.ndarray | None  # (n_rows, n_labels)
     proposed: np.ndarray | None  # (n_rows, n_labels) of bool; of a suspect, its given labels with the suspects turned
-    model: AutoMIML | None  # lasts as long as the job does
+    model: Fitted | None  # lasts as long as the job does
+
+
+class Offered(NamedTuple):
+    rows: np.ndarray
+    is_random: np.ndarray
+    model: Fitted | None  # None too if no bag was picked
+
+
+def suggest(bags: Any, count: int = 40, random_state: Any = 0) -> np.ndarray:
+    """Pick the unlabelled bags whose labels would teach the most. No bag needs to be labelled yet.
+
+    They are varied, typical of what a model is unsure about, and likely to have the rare labels and those that are
+    only named so far. A fifth are drawn at random instead, so that progress can be measured honestly. The bags
+    remember which were which, and `with_labels` and `annotate` record that with their labels.
+
+    Parameters
+    ----------
+    bags : Bags, in any form that `fit` takes, or the path of a store
+    count : int
+        How many. There are fewer only if the other unlabelled bags are all copies or near-copies of a labelled or
+        a picked one.
+    random_state : int, Generator or None
+
+    Returns
+    -------
+    ndarray of int
+        Row numbers, the most useful first, with the random ones spread among them.
+
+    Examples
+    --------
+    >>> bags = Bags.from_texts(["Rates rose.", "A late goal.", "A late goal!", "Rain is due."], encoder="words")
+    >>> len(suggest(bags, 4))
+    3
+    """
+    check_count("count", count, 0)
+    return _offer(corpus_of(bags), count, seed_of(random_state)).rows
 
 
 def plan_round(bags: Bags, count: int, *, n_suspects: int = 0, random_state: Any = 0) -> Round:
     """Up to `count` unlabelled bags, and the bags of up to `n_suspects` suspect labels. Either may be 0."""
-    check_count("count", count, 0)
-    rng = np.random.default_rng(random_state)
-    rows = rng.permutation(np.flatnonzero(~bags.labelled))
-    n_random = int(RANDOM_SHARE * count)
-    if bags.labels.positive.nnz == 0 and not can_use_names(bags, bags.labels):
-        rows = rows[:count]
-        return Round(rows, ["random"] * len(rows), [[] for _ in rows], None, None, None)
-    model = AutoMIML(random_state=random_state)
-    fitted = fit_in(model, Workspace(bags), bags.labels)
-    probabilities = np.asarray(fitted.probabilities(bags[rows[n_random:]]))
-    most_uncertain = np.argsort(-(probabilities * (1 - probabilities)).sum(axis=1))[: count - n_random]
-    rows = np.r_[rows[:n_random], rows[n_random:][most_uncertain]]
-    chosen_by = ["random" if place < n_random else "suggested" for place in range(len(rows))]
-    suspects: list[list[Suspect]] = [[] for _ in rows]
-    by_row: dict[int, list[Suspect]] = {}
-    for suspect in suspect_labels(bags, n_suspects, random_state) if n_suspects else []:
-        by_row.setdefault(suspect.row, []).append(suspect)
-    rows = np.r_[rows, np.array(list(by_row), int)]
-    chosen_by += ["suspect"] * len(by_row)
-    suspects += by_row.values()
-    probabilities = np.asarray(fitted.probabilities(bags[rows]))
-    proposed = fitted.calibration.decide(probabilities)
-    for place, own in enumerate(suspects):
-        if own:
-            proposed[place] = bags.labels[rows[place]] == 1
-        for suspect in own:
+    seed = seed_of(random_state)
+    suspects_by_row: dict[int, list[Suspect]] = {}
+    for suspect in suspect_labels(bags, n_suspects, seed):
+        suspects_by_row.setdefault(suspect.row, []).append(suspect)
+    offered = _offer(bags, count, seed)
+    rows = np.r_[offered.rows, np.array(list(suspects_by_row), int)]
+    chosen_by = np.where(offered.is_random, "random", "suggested").tolist() + ["suspect"] * len(suspects_by_row)
+    suspects = [*([] for _ in offered.rows), *suspects_by_row.values()]
+
+    model = offered.model
+    if model is None and suspects_by_row:
+        labelled = part_of(bags, np.flatnonzero(bags.labelled))
+        model = fit_guide(Workspace(labelled), labelled.labels, seed)
+    if model is None:
+        return Round(rows, chosen_by, suspects, probabilities=None, proposed=None, model=None)
+    probabilities = np.asarray(model.probabilities(bags[rows]))
+    proposed = model.calibration.decide(probabilities)
+    for place, (row, doubted) in enumerate(suspects_by_row.items(), len(offered.rows)):
+        proposed[place] = bags.labels[row] == 1
+        for suspect in doubted:
             proposed[place, bags.label_names.index(suspect.label)] = not suspect.given
     return Round(rows, chosen_by, suspects, probabilities, proposed, model)
+
+
+def _offer(bags: Bags, count: int, seed: int) -> Offered:
+    labelled = np.flatnonzero(bags.labelled)
+    rng = np.random.default_rng([seed, len(labelled)])  # so that one seed gives each round another pool
+    pools = _pools(bags, rng)
+    is_unseen = bags.labels.counts() == 0
+    model = None
+    rows: list[int] = []
+    is_random: list[bool] = []
+    for number, pool in enumerate(pools):
+        n_lacking = count - len(rows)
+        if n_lacking == 0:
+            break
+        n_sharing = min(math.ceil(n_lacking / PICKS_OF_A_POOL), len(pools) - number)  # this pool and later ones
+        n_picks = min(math.ceil(n_lacking / n_sharing), len(pool))
+        part_rows = np.sort(np.r_[labelled, np.array(rows, int), pool])
+        part = part_of(bags, part_rows)
+        workspace = Workspace(part)
+        candidates = np.searchsorted(part_rows, pool)
+        if model is None and can_be_guided(part, part.labels):
+            model = fit_guide(workspace, part.labels, seed)
+        beliefs = None if model is None else Beliefs(np.asarray(model.probabilities(part[candidates])), is_unseen)
+
+        picker = Picker(workspace, candidates, rng)
+        picker.pick_at_random(int(RANDOM_SHARE * n_picks + rng.random()))  # so that rounds of one have their share
+        n_random = len(picker.places)
+        picker.pick_instructive(n_picks - n_random, beliefs)
+        rows += pool[picker.places].tolist()
+        is_random += [place < n_random for place in range(len(picker.places))]
+
+    order = _interleaved(np.array(is_random, bool))
+    offered = Offered(np.array(rows, int)[order], np.array(is_random, bool)[order], model)
+    if rows:
+        remember_offer(bags, offered.rows, offered.is_random)
+    return offered
+
+
+def _pools(bags: Bags, rng: np.random.Generator) -> list[np.ndarray]:
+    """All the unlabelled rows, in random order."""
+    rows = rng.permutation(np.flatnonzero(~bags.labelled))
+    size = int(np.clip(POOL_CELLS // max(len(bags.label_names), 1), SMALLEST_POOL, SAMPLE_BAGS))
+    return np.array_split(rows, math.ceil(len(rows) / size)) if len(rows) else []
+
+
+def _interleaved(is_random: np.ndarray) -> np.ndarray:
+    """An order in which somebody who stops halfway has labelled half of each kind."""
+    progress = np.empty(len(is_random))
+    for is_of_kind in (is_random, ~is_random):
+        n_of_kind = int(is_of_kind.sum())
+        progress[is_of_kind] = (np.arange(n_of_kind) + 0.5) / max(n_of_kind, 1)
+    return np.argsort(progress, kind="stable")
