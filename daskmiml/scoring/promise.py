@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from daskmiml.components import component
 from daskmiml.errors import counted
@@ -80,12 +80,12 @@ class Prospects(NamedTuple):
     counted_precisions: np.ndarray
     counts: np.ndarray  # how many independent cells those rest on
     fitted_precisions: np.ndarray
-    errors: np.ndarray  # the standard errors of their log odds
+    fitted_counts: np.ndarray  # how many independent cells would make a plain count as sure as those
 
     def promises(self, growth: float = 1) -> np.ndarray:
         """The precision that each cut can promise, with `growth` times the evidence."""
         counts = growth * self.counts
-        by_the_curve = expit(logit(self.fitted_precisions) - CURVE_MARGIN * self.errors / math.sqrt(growth))
+        by_the_curve = _lower_bound(self.fitted_precisions, growth * self.fitted_counts, CURVE_MARGIN)
         by_the_count = _lower_bound(self.counted_precisions, counts, COUNT_MARGIN)
         were_all_true = (1 - CONFIDENCE) ** (1 / counts)
         by_the_worst_cell = expit(self.cuts + math.log(WORST_ODDS))
@@ -149,14 +149,16 @@ def prospects(whole: TrackRecord) -> Prospects | None:
     # Cells of one bag or group tend to be wrong together. The curve would hide what a group's errors share.
     inflation = len(merits) / effective_count(record.is_true - record.probabilities, record.groups)
     variances = inflation * (of_the_curve + np.maximum(of_the_cells, 0)) / totals**2
+    counts = totals**2 / squared_totals / inflation
     return Prospects(
         rule=rule,
         cuts=cuts,
         shares=totals / totals[-1] * record.weights.sum() / whole.weights.sum(),
         counted_precisions=accepted_sums(record.is_true) / totals,
-        counts=totals**2 / squared_totals / inflation,
+        counts=counts,
         fitted_precisions=fitted,
-        errors=np.sqrt(variances) / (fitted * (1 - fitted)),
+        # Where no cell is false, the curve's variance is only its prior's.
+        fitted_counts=np.maximum(fitted * (1 - fitted) / variances, counts),
     )
 
 

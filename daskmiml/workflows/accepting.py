@@ -64,15 +64,15 @@ def precision_section(record: TrackRecord, asked: float | None) -> Section:
         f"A promise holds with {CONFIDENCE:.0%} confidence, on bags like those of the fit."
     )
     header = ["precision asked for", "share of the predicted labels accepted", "precision on held-out bags"]
-    return Section(TITLE, text, picture=_plot(found, asked), header=header, rows=rows)
+    plot = None if asked is None else _plot(found, asked)
+    return Section(TITLE, text, picture=plot, header=header, rows=rows)
 
 
-def _plot(found: Prospects, asked: float | None) -> Picture:
+def _plot(found: Prospects, asked: float) -> Picture:
     figure, (axes,) = new_figure(1, width=6)
     axes.plot(found.shares, found.counted_precisions, label="on held-out bags")
     axes.plot(found.shares, found.promises(), label="can be promised")
-    if asked is not None:
-        axes.axhline(asked, color="0.6", linewidth=1, linestyle="--", label="asked for")
+    axes.axhline(asked, color="0.6", linewidth=1, linestyle="--", label="asked for")
     axes.set(xlabel="share of the predicted labels accepted", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
     axes.legend(loc="lower center", frameon=False)
     return picture(figure, TITLE)
