@@ -96,11 +96,11 @@ class Names(Member):
 
 
 def can_use_names(bags: Bags, labels: Labels) -> bool:
-    return bags.has_text and any(map(says_something, _described(bags, labels)))
+    return bags.has_text and any(map(says_something, described(bags, labels)))
 
 
 def matcher_for(workspace: Workspace, labels: Labels, n_landmarks: int) -> NameMatcher:
-    return workspace.remembered(name_matcher, _described(workspace.bags, labels), n_landmarks)
+    return workspace.remembered(name_matcher, described(workspace.bags, labels), n_landmarks)
 
 
 def names_alone(workspace: Workspace, labels: Labels, n_landmarks: int) -> Names:
@@ -115,7 +115,7 @@ def label_frequencies(bags: Bags, labels: Labels) -> np.ndarray:
     frequencies = labels.frequencies()
     if not bags.has_text:
         return frequencies
-    is_named = np.array([says_something(name) for name in _described(bags, labels)])
+    is_named = np.array([says_something(name) for name in described(bags, labels)])
     unseen = expected_frequencies(np.zeros(len(frequencies)), labels.labelled.sum(), len(frequencies))
     return np.where(is_named & (frequencies == 0), unseen, frequencies)
 
@@ -137,7 +137,7 @@ def _fit_weights(x: np.ndarray, positive: np.ndarray) -> np.ndarray:
         is_used[:N_MATCHES] &= ~is_against
 
 
-def _described(bags: Bags, labels: Labels) -> tuple[str, ...]:
+def described(bags: Bags, labels: Labels) -> tuple[str, ...]:
     descriptions = bags.label_descriptions
     return tuple(f"{name}: {descriptions[name]}" if descriptions.get(name) else name for name in labels.names)
 

@@ -24,7 +24,7 @@ CHOICES_FOR_EACH = 2  # uncertain candidates for each pick, at least
 MOST_OBSERVED = 1000  # of the labelled bags. With more, the model's uncertainty says where they are.
 NOISE = 1.0  # of a label, beside a kernel of about 1. From a third to twice this did as well.
 RARITY_CUSHION = 3  # expected bags; a label with fewer among the candidates counts as no rarer
-UNSEEN_SHARE = 0.15  # of the picks, at most
+UNSEEN_SHARE = 0.25  # of the picks, at most
 LEAST_CHANCE = 0.1  # that a bag has an unseen label, for it to be worth asking
 
 
@@ -55,11 +55,11 @@ class Picker:
         if self._wording is not None:
             self._is_copy |= nearest_wording(workspace, self._wording, known) >= SAME_WORDING
 
-    def pick_at_random(self, count: int) -> None:
-        """Before any other pick, so that no model has a say in these."""
-        everything = np.arange(len(self._features))
+    def pick_at_random(self, count: int, n_drawn: int) -> None:
+        """From the first `n_drawn` candidates. It comes before any other pick, so that no model has a say."""
+        drawn = np.arange(n_drawn)
         for _ in range(count):
-            allowed = self._allowed(everything)
+            allowed = self._allowed(drawn)
             if not allowed.any():
                 return
             self._take(int(allowed.argmax()))

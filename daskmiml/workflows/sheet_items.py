@@ -9,6 +9,7 @@ from daskmiml.display import shortened
 from daskmiml.scoring.entries import Entries
 from daskmiml.text.passages import SPAN_COLUMN, TEXT_COLUMN
 from daskmiml.workflows.evidence_report import KEY_INSTANCES, MOST_CARRIED_COLUMNS, MOST_CHARACTERS
+from daskmiml.workflows.guide import part_of
 from daskmiml.workflows.instance_table import scored_blocks
 from daskmiml.workflows.suggesting import Round
 from daskmiml.workflows.suspects import Suspect
@@ -49,7 +50,7 @@ KeyLabels = dict[int, list[str]]  # by the place of an instance in its bag, the 
 
 def sheet_items(bags: Bags, plan: Round, most_characters: int) -> list[Item]:
     """A document of more than `most_characters` is cut down round its key passages."""
-    listed = bags[plan.rows]
+    listed = part_of(bags, plan.rows)
     keys = _key_instances(listed, plan)
     items = []
     for place, bag_id in enumerate(listed.ids.tolist()):

@@ -1,7 +1,7 @@
 """Which bags to label next.
 
-A round works on the labelled bags and on a *pool* of unlabelled ones, drawn anew each time. So it costs little more
-on a million bags than on ten thousand. Only a long list, or a corpus that is nearly all copies, takes several pools.
+A round works on the labelled bags and on a *pool* of unlabelled ones, drawn anew each time. So only the reading of
+them grows with the corpus. A long list, or a corpus that is nearly all copies, takes several pools.
 """
 
 import math
@@ -15,11 +15,12 @@ from daskmiml.data.workspace import Workspace
 from daskmiml.errors import check_count
 from daskmiml.estimators.fitted import Fitted
 from daskmiml.workflows.guide import SAMPLE_BAGS, can_be_guided, corpus_of, fit_guide, part_of, seed_of
+from daskmiml.workflows.leads import find_leads
 from daskmiml.workflows.picking import Beliefs, Picker
 from daskmiml.workflows.suspects import Suspect, suspect_labels
 
 RANDOM_SHARE = 0.2  # five rounds of 40 then give 40 bags to measure on, and each still teaches as a random one does
-PICKS_OF_A_POOL = 400  # a tenth of it, which leaves a real choice
+PICKS_OF_A_POOL = 250  # a tenth of it, which leaves a real choice; more only where the pools would run out
 POOL_CELLS = 16_000_000  # bags × labels, so that their probabilities take 64 MB
 SMALLEST_POOL = 500
 
@@ -99,46 +100,61 @@ def plan_round(bags: Bags, count: int, *, n_suspects: int = 0, random_state: Any
 
 
 def _offer(bags: Bags, count: int, seed: int) -> Offered:
-    labelled = np.flatnonzero(bags.labelled)
-    rng = np.random.default_rng([seed, len(labelled)])  # so that one seed gives each round another pool
+    rng = np.random.default_rng([seed, int(bags.labelled.sum())])  # so that one seed gives each round another pool
     pools = _pools(bags, rng)
-    is_unseen = bags.labels.counts() == 0
-    model = None
-    rows: list[int] = []
-    is_random: list[bool] = []
-    for number, pool in enumerate(pools):
-        n_lacking = count - len(rows)
+    leads = find_leads(bags, rng) if len(pools) > 1 and count else np.empty(0, int)
+    offered = Offered(rows=np.empty(0, int), is_random=np.empty(0, bool), model=None)
+    n_left = int((~bags.labelled).sum())  # in this pool and the later ones
+    for pool in pools:
+        n_lacking = count - len(offered.rows)
         if n_lacking == 0:
             break
-        n_sharing = min(math.ceil(n_lacking / PICKS_OF_A_POOL), len(pools) - number)  # this pool and later ones
-        n_picks = min(math.ceil(n_lacking / n_sharing), len(pool))
-        part_rows = np.sort(np.r_[labelled, np.array(rows, int), pool])
-        part = part_of(bags, part_rows)
-        workspace = Workspace(part)
-        candidates = np.searchsorted(part_rows, pool)
-        if model is None and can_be_guided(part, part.labels):
-            model = fit_guide(workspace, part.labels, seed)
-        beliefs = None if model is None else Beliefs(np.asarray(model.probabilities(part[candidates])), is_unseen)
-
-        picker = Picker(workspace, candidates, rng)
-        picker.pick_at_random(int(RANDOM_SHARE * n_picks + rng.random()))  # so that rounds of one have their share
-        n_random = len(picker.places)
-        picker.pick_instructive(n_picks - n_random, beliefs)
-        rows += pool[picker.places].tolist()
-        is_random += [place < n_random for place in range(len(picker.places))]
-
-    order = _interleaved(np.array(is_random, bool))
-    offered = Offered(np.array(rows, int)[order], np.array(is_random, bool)[order], model)
-    if rows:
-        remember_offer(bags, offered.rows, offered.is_random)
-    return offered
+        n_picks = min(n_lacking, max(PICKS_OF_A_POOL, math.ceil(n_lacking * len(pool) / n_left)))
+        offered = _with_more(offered, n_picks, bags, pool, leads, rng)
+        n_left -= len(pool)
+    if len(offered.rows) == 0:
+        return offered
+    remember_offer(bags, offered.rows, offered.is_random)
+    order = _interleaved(offered.is_random)
+    return offered._replace(rows=offered.rows[order], is_random=offered.is_random[order])
 
 
 def _pools(bags: Bags, rng: np.random.Generator) -> list[np.ndarray]:
     """All the unlabelled rows, in random order."""
     rows = rng.permutation(np.flatnonzero(~bags.labelled))
     size = int(np.clip(POOL_CELLS // max(len(bags.label_names), 1), SMALLEST_POOL, SAMPLE_BAGS))
-    return np.array_split(rows, math.ceil(len(rows) / size)) if len(rows) else []
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def _with_more(
+    earlier: Offered, count: int, bags: Bags, pool: np.ndarray, leads: np.ndarray, rng: np.random.Generator
+) -> Offered:
+    """Up to `count` more, from one pool and the leads. The model is fitted beside the first pool."""
+    drawn = pool[~np.isin(pool, earlier.rows)]
+    candidates = np.r_[drawn, np.setdiff1d(leads, np.r_[drawn, earlier.rows])]
+    if len(candidates) == 0:
+        return earlier
+    part_rows = np.sort(np.r_[np.flatnonzero(bags.labelled), earlier.rows, candidates])
+    part = part_of(bags, part_rows)
+    rows_in_part = np.searchsorted(part_rows, candidates)
+    workspace = Workspace(part)
+    model = earlier.model
+    if model is None and can_be_guided(part, part.labels):
+        model = fit_guide(workspace, part.labels, int(rng.integers(2**31)))
+    beliefs = None
+    if model is not None:
+        beliefs = Beliefs(np.asarray(model.probabilities(part[rows_in_part])), is_unseen=part.labels.counts() == 0)
+
+    picker = Picker(workspace, rows_in_part, rng)
+    share = int(RANDOM_SHARE * min(count, len(drawn)) + rng.random())  # rounded at random, for rounds of one bag
+    picker.pick_at_random(share, len(drawn))
+    n_random = len(picker.places)
+    picker.pick_instructive(count - n_random, beliefs)
+    return Offered(
+        rows=np.r_[earlier.rows, candidates[picker.places]],
+        is_random=np.r_[earlier.is_random, np.arange(len(picker.places)) < n_random],
+        model=model,
+    )
 
 
 def _interleaved(is_random: np.ndarray) -> np.ndarray:
