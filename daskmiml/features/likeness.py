@@ -19,7 +19,7 @@ VECTOR_LANDMARKS = 500  # half of a ranker's, since a choice of bags needs less 
 SKETCH_WIDTH = 1024  # the cosines of documents' terms are then off by about 0.03
 # The shares of the kernel between documents: their directions, their nearest passages and their terms. More weight
 # on the terms picked worse, since few documents share most of them.
-TEXT_SHARES = (0.35, 0.25, 0.4)
+TEXT_SHARES = (0.4, 0.3, 0.3)
 LEAST_LENGTH = 1e-4  # of rows less their mean; shorter ones differ only by rounding
 
 

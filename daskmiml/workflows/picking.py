@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskmiml.data.grouping import find_groups
+from daskmiml.data.labels import Labels
 from daskmiml.data.workspace import Workspace
 from daskmiml.features.likeness import likeness_of, nearest_wording
 from daskmiml.kernels.scaling import shortened
@@ -22,7 +23,8 @@ UNCERTAIN_SHARE = 0.6  # of the candidates. With half as many the picks are too 
 MOST_UNCERTAIN = 1500  # the work is quadratic in these, and they stand well enough for the rest
 CHOICES_FOR_EACH = 2  # uncertain candidates for each pick, at least
 MOST_OBSERVED = 1000  # of the labelled bags. With more, the model's uncertainty says where they are.
-NOISE = 1.0  # of a label, beside a kernel of about 1. From a third to twice this did as well.
+NOISE = 0.4  # of a label, beside a kernel of about 1. A third of it, or five times as much, picked worse.
+TINY = 1e-9
 RARITY_CUSHION = 3  # expected bags; a label with fewer among the candidates counts as no rarer
 UNSEEN_SHARE = 0.25  # of the picks, at most
 LEAST_CHANCE = 0.1  # that a bag has an unseen label, for it to be worth asking
@@ -30,7 +32,7 @@ LEAST_CHANCE = 0.1  # that a bag has an unseen label, for it to be worth asking
 
 class Beliefs(NamedTuple):
     probabilities: np.ndarray  # (n_candidates, n_labels)
-    is_unseen: np.ndarray  # for each label
+    labels: Labels  # that the model learned from
 
 
 class Picker:
@@ -71,7 +73,7 @@ class Picker:
             uncertainties = np.ones(len(self._features))
         else:
             self._cover_unseen_labels(round(UNSEEN_SHARE * count), beliefs)
-            uncertainties = _uncertainties(beliefs.probabilities)
+            uncertainties = _uncertainties(beliefs)
         # Copies may use up a shortlist.
         while len(self.places) < n_wanted and not self._is_copy.all():
             shortlist = self._shortlist(n_wanted - len(self.places), uncertainties)
@@ -79,7 +81,7 @@ class Picker:
 
     def _cover_unseen_labels(self, most: int, beliefs: Beliefs) -> None:
         """Each label gets one try in a round."""
-        chances = beliefs.probabilities[:, beliefs.is_unseen]
+        chances = beliefs.probabilities[:, beliefs.labels.counts() == 0]
         for _ in range(min(most, chances.shape[1])):
             best_chances = chances.max(axis=1) * ~(self._is_copy | self._is_alike)
             place = int(best_chances.argmax())
@@ -97,7 +99,7 @@ class Picker:
 
     def _reduce_variance(self, count: int, shortlist: np.ndarray, uncertainties: np.ndarray) -> None:
         observed = np.vstack([self._observed, self._features[self.places]])
-        posterior = Posterior(self._features[shortlist], observed, uncertainties, NOISE)
+        posterior = Posterior(self._features[shortlist], observed, uncertainties**2, NOISE)
         for _ in range(count):
             allowed = self._allowed(shortlist)
             if not allowed.any():
@@ -119,7 +121,14 @@ class Picker:
             self._is_copy |= self._wording @ self._wording[place] >= SAME_WORDING
 
 
-def _uncertainties(probabilities: np.ndarray) -> np.ndarray:
-    """The labels' variances, summed. A rare label's count for more, since each of its bags does."""
-    rarities = 1 / np.sqrt(probabilities.sum(axis=0) + RARITY_CUSHION)
-    return (probabilities * (1 - probabilities)) @ rarities
+def _uncertainties(beliefs: Beliefs) -> np.ndarray:
+    """What is at stake in each label's ranking of the bags, and as much again for each bag's ranking of the labels."""
+    probabilities = beliefs.probabilities
+    variances = probabilities * (1 - probabilities)
+    # Each bag of a rare label counts for more, and so does each label of a bag that has few.
+    for_labels = variances @ (1 / np.sqrt(probabilities.sum(axis=0) + RARITY_CUSHION))
+    # Where bags often have no label, one that seems to have none is no puzzle.
+    n_carriers = np.count_nonzero(np.diff(beliefs.labels.positive.indptr))
+    odds_of_none = (beliefs.labels.labelled.sum() - n_carriers) / max(n_carriers, 1)
+    for_bags = variances.sum(axis=1) / (probabilities.sum(axis=1) + odds_of_none + TINY)
+    return sum(part / (part.mean() + TINY) for part in (for_labels, for_bags)) + TINY

@@ -143,7 +143,7 @@ def _with_more(
         model = fit_guide(workspace, part.labels, int(rng.integers(2**31)))
     beliefs = None
     if model is not None:
-        beliefs = Beliefs(np.asarray(model.probabilities(part[rows_in_part])), is_unseen=part.labels.counts() == 0)
+        beliefs = Beliefs(np.asarray(model.probabilities(part[rows_in_part])), part.labels)
 
     picker = Picker(workspace, rows_in_part, rng)
     share = int(RANDOM_SHARE * min(count, len(drawn)) + rng.random())  # rounded at random, for rounds of one bag

@@ -137,6 +137,11 @@ def _most_doubted(
 
 
 def _doubts(probabilities: np.ndarray, given: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+    """The odds against each given yes or no; or 0 if those are even or less, or the fit had no idea of the label."""
     p = np.clip(probabilities.astype(float), LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
     odds = np.where(given == 1, (1 - p) / p, p / (1 - p))
-    return np.where((odds > 1) & ~np.isnan(given) & (frequencies > 0), odds, 0)
+    is_doubted = (odds > 1) & ~np.isnan(given) & (frequencies > 0)
+    # A model misses a rare label far more often than a person adds it by mistake. To allow for that by the whole
+    # frequency found fewer mistakes than by its root.
+    weights = np.where(given == 1, np.sqrt(frequencies), 1)
+    return np.where(is_doubted, weights * odds, 0)
