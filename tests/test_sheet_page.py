@@ -108,7 +108,9 @@ def test_many_labels_and_any_text_on_a_phone(page, here):
 
 
 def test_sheets_keep_their_own_progress_and_a_replaced_one_is_not_lost(page, here):
-    bags = dm.Bags.from_texts([NASTY, f"{NASTY} and more"], ids=["a", "b"], encoder="words").to_zarr("store")
+    bags = dm.Bags.from_texts(
+        [NASTY, f"Rain is due by the weekend, say the forecasters. {NASTY}"], ids=["a", "b"], encoder="words"
+    ).to_zarr("store")
     first = dm.write_sheet(bags, "todo.html").ids[0]
     dm.write_sheet(bags, "other.html")
     visit(page, "todo.html")

@@ -31,6 +31,8 @@ def suggest(store: str, out: str, count: int, suspects: int, seed: int, overwrit
     sheet = dm.write_sheet(open_store(store), out, count, suspects=suspects, random_state=seed, overwrite=overwrite)
     ways = ", ".join(f"{n_bags:,} {way}" for way, n_bags in Counter(sheet.chosen).most_common())
     say(f"Wrote {counted(len(sheet.ids), 'bag')} to {out}: {ways}")
+    if len(sheet.ids) - sheet.chosen.count("suspect") < count:
+        say("There are no more unlabelled bags, except perhaps copies of these or of labelled ones.")
     place = locate(out)
     if place.suffix.lower() in PAGE_ENDINGS:
         say(f"Open it in a browser. Its Save button downloads {saved_name(place)}, for `daskmiml annotate`.")

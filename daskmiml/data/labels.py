@@ -167,8 +167,7 @@ class Labels:
 
     def names_of(self, row: int) -> list[str]:
         """The labels that one bag is known to have."""
-        columns = self.positive.indices[self.positive.indptr[row] : self.positive.indptr[row + 1]]
-        return [self.names[column] for column in sorted(columns)]
+        return [self.names[column] for column in sorted(self.positive[[row]].indices)]
 
     def counts(self) -> np.ndarray:
         """How many bags have each label."""

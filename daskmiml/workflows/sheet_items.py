@@ -76,7 +76,9 @@ def _proposal(plan: Round, place: int, names: list[str]) -> list[str] | None:
 def _likeliest(plan: Round, place: int, names: list[str]) -> list[Likelihood]:
     if plan.probabilities is None:
         return []
-    own = plan.probabilities[place]
+    own = plan.probabilities[place].copy()
+    for suspect in plan.suspects[place]:  # the model has learned the very labels that are in doubt
+        own[names.index(suspect.label)] = suspect.probability
     best = np.argsort(-own, kind="stable")[:LIKELIEST_LABELS]
     return [Likelihood(names[label], round(float(own[label]), 3)) for label in best]
 

@@ -34,7 +34,7 @@ def write_sheet(
         A .csv or .xlsx file with an empty `labels` column, which `annotate` takes back once it is filled in. Or a
         .html page to label in, which saves a file for `annotate`.
     count : int
-        How many unlabelled bags.
+        How many unlabelled bags. There are fewer if the others are all copies, as in `suggest`.
     suspects : int
         Also list the bags of up to so many given labels that are probably wrong.
     random_state : int, Generator or None
@@ -64,7 +64,7 @@ def write_sheet(
         raise InputError("every bag is labelled; suspects= (--suspects) lists the labels that may be wrong")
     plan = plan_round(bags, count, n_suspects=suspects, random_state=random_state)
     if len(plan.rows) == 0:
-        raise InputError("there is no bag to label and no suspect label, so no sheet was written")
+        raise InputError("there is nothing to list: no suspect label, and no bag to label that isn't a copy")
 
     place = locate(out)
     write_table = TABLE_WRITERS.get(place.suffix.lower())
