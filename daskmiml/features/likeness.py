@@ -8,13 +8,13 @@ import scipy.sparse as sp
 from daskmiml.data.workspace import Workspace
 from daskmiml.features.documents import corpus_sample, meaning_pools, terms_of
 from daskmiml.features.kept import Recipe, kept_features, pools_of
-from daskmiml.features.pools import MaxPool, MeanPool
+from daskmiml.features.pools import MeanPool, RelativeMaxPool
 from daskmiml.features.words import DocumentFrequencies, term_blocks
 from daskmiml.kernels.scaling import lengths, shortened
 from daskmiml.runtime.tasks import compute, compute_in_order, constant, share, task
 
 # What a bag holds on the whole, and whether it has even one instance of each kind.
-VECTORS = Recipe("standard", sharpness=3.0, pools=(MeanPool, MaxPool))
+VECTORS = Recipe("standard", sharpness=3.0, pools=(MeanPool, RelativeMaxPool))
 VECTOR_LANDMARKS = 500  # half of a ranker's, since a choice of bags needs less detail than their scores
 SKETCH_WIDTH = 1024  # the cosines of documents' terms are then off by about 0.03
 # The shares of the kernel between documents: their directions, their nearest passages and their terms. More weight
