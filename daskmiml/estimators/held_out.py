@@ -3,7 +3,6 @@
 import numpy as np
 
 from daskmiml.data.grouping import find_groups
-from daskmiml.data.groups import has_groups
 from daskmiml.data.labels import Labels
 from daskmiml.data.workspace import Workspace
 from daskmiml.estimators.fitted import Fitted, HeldOutScores
@@ -43,7 +42,7 @@ def with_its_track_record(learned: Fitted, workspace: Workspace, labels: Labels)
         groups=groups[places].astype(np.int32),
         n_labels=labels.shape[1],
         n_labelled=int(labels.labelled.sum()),
-        is_grouped=has_groups(groups),
+        is_grouped=workspace.bags.groups is not None,
         n_fair_lacking=n_fair_lacking,
     )
     return learned._replace(calibration=calibration, track_record=record)

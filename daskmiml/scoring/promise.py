@@ -63,7 +63,7 @@ class TrackRecord(NamedTuple):
     groups: np.ndarray  # a small number for its bag's group, or for the bag itself
     n_labels: int
     n_labelled: int  # the bags that the model learned from
-    is_grouped: bool  # whether some of those share a group
+    is_grouped: bool  # whether those were given groups
     n_fair_lacking: int  # bags that must be drawn at random before the record can be trusted
 
     def take(self, cells: np.ndarray) -> "TrackRecord":

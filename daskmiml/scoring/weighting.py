@@ -19,9 +19,9 @@ from daskmiml.data.choices import DRAW, SUGGESTED
 from daskmiml.data.labels import Labels
 from daskmiml.scoring.calibration import Calibration
 
-# How much more often a suggested bag errs than a random one with its scores, in standard deviations of a bag's errors.
-USUAL_GAP = 0.05  # is always allowed for. On four corpora of text, more only made the estimates noisier.
-CLEAR_GAP = 2  # standard errors; a measured gap counts for what it has beyond these
+# How much more a suggested bag errs than a random one with its scores, in standard deviations of a bag's errors.
+# So much is allowed for even if none is measured. On four corpora of text, more only made the estimates noisier.
+USUAL_GAP = 0.05
 LEAST_SPREAD = 1e-3  # a measure that all bags share is then balanced already, and no division by zero
 N_DIFFICULTIES = 4
 FEWEST_FAIR_BAGS = 10  # fewer can't show that the suggested bags mislead
@@ -105,8 +105,8 @@ def _unexplained_gap(judged: Judged, suggested: np.ndarray) -> float:
     if min(errors.std(), choices.std()) < LEAST_SPREAD:
         return USUAL_GAP
     gap = (errors @ choices) / (choices @ choices) / errors.std()
-    variance = 1 / (choices @ choices)
-    return float(np.sqrt(USUAL_GAP**2 + max(gap**2 - CLEAR_GAP**2 * variance, 0)))
+    by_chance = 1 / (choices @ choices)  # what noise adds to the gap's square, on average
+    return float(np.sqrt(USUAL_GAP**2 + max(gap**2 - by_chance, 0)))
 
 
 def fair_sample(labels: Labels) -> np.ndarray:

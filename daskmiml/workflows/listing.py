@@ -156,7 +156,7 @@ def write_listing(
     parts: list[Entries] = []
     is_unfamiliar = np.zeros(len(bags), bool)
     promise = None if listing.precision is None else promise_of(model, listing.precision)
-    acceptance = promise and Acceptance(promise, len(bags), by_label=listing.per_label is not None)
+    acceptance = None if promise is None else Acceptance(promise, len(bags), by_label=bool(listing.per_label))
 
     def tables() -> Iterator[pa.Table]:
         for ranked in _ranked_blocks(model, bags, fitted_rows, listing, job):
