@@ -1,7 +1,10 @@
 """The record of how each label was chosen."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
+from conftest import topical_bags
 
 import daskmiml as dm
 from daskmiml.data.offers import remember_offer
@@ -71,3 +74,12 @@ def test_a_store_keeps_the_record_through_its_revisions(bags, tmp_path):
     assert dm.read(store).labels.chosen[[2, 3, 4, -1]].tolist() == ["suggested", "random", "", "random"]
     dm.annotate(store, undo=True)
     assert dm.read(store).labels.chosen[[1, 2, 3]].tolist() == ["given", "", ""]
+
+
+def test_suggestions_are_recorded_through_a_plain_loop():
+    bags, truth = topical_bags(150, hidden=1)
+    y = np.full(truth.shape, np.nan)
+    for _ in range(2):
+        rows = dm.suggest(bags.with_labels(y), 20)
+        y[rows] = truth[rows]
+    assert Counter(bags.with_labels(y).labels.chosen.tolist()) == {"": 110, "suggested": 32, "random": 8}
