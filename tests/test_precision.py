@@ -89,6 +89,13 @@ def test_a_flawless_record_must_be_long_enough():
     assert "from other groups" in flawless(600, groups=np.arange(600) % 3).shortfall
 
 
+def test_a_blend_that_was_fitted_on_the_record_promises_less():
+    rng = np.random.default_rng(0)
+    labels, probabilities, chances = claims(rng, 600)
+    record = record_of(labels, probabilities, rng.random(600) < chances)
+    assert promise(record, 0.9).rule.cut < promise(record._replace(n_fitted_weights=4), 0.9).rule.cut
+
+
 def test_the_correction_is_a_penalised_logistic_regression():
     rng = np.random.default_rng(0)
     features = rng.normal(size=(300, 3))

@@ -36,7 +36,8 @@ def fit_candidates(
         trials += candidate.fit(training, trials)
     blended = fit_ensemble(training, trials)
     calibration = calibrate(training.truth, blended.held_out, frequencies, counts=labels.counts())
-    held_out = HeldOutScores(training.labelled_rows[training.held_places], blended.held_out)
+    held_rows = training.labelled_rows[training.held_places]
+    held_out = HeldOutScores(held_rows, blended.held_out, n_fitted_weights=len(blended.weights) - 1)  # they sum to 1
     # Calibration corrects each label's bias, so the probabilities rank better than the blend does.
     fitted = Fitted(blended.ensemble, calibration._replace(replaces_scores=True), held_out=held_out)
     return AutoFit(fitted, blended.weights)

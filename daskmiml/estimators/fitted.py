@@ -19,6 +19,7 @@ class HeldOutScores(NamedTuple):
 
     rows: np.ndarray
     scores: np.ndarray
+    n_fitted_weights: int = 0  # of a blend that was chosen on these same bags, which flatters the scores
 
     @classmethod
     def none(cls, n_labels: int) -> "HeldOutScores":

@@ -44,6 +44,7 @@ def with_its_track_record(learned: Fitted, workspace: Workspace, labels: Labels)
         n_labelled=int(labels.labelled.sum()),
         is_grouped=workspace.bags.groups is not None,
         n_fair_lacking=n_fair_lacking,
+        n_fitted_weights=held.n_fitted_weights,
     )
     return learned._replace(calibration=calibration, track_record=record)
 

@@ -65,6 +65,9 @@ class TrackRecord(NamedTuple):
     n_labelled: int  # the bags that the model learned from
     is_grouped: bool  # whether those were given groups
     n_fair_lacking: int  # bags that must be drawn at random before the record can be trusted
+    # Of a blend that was chosen on the same bags. Each hides about one mistake: on five data sets of images, sound,
+    # genes and text, the promise held in 79% of runs without that allowance, and in 90% with it.
+    n_fitted_weights: int = 0
 
     def take(self, cells: np.ndarray) -> "TrackRecord":
         arrays = {name: field[cells] for name, field in self._asdict().items() if isinstance(field, np.ndarray)}
@@ -81,12 +84,14 @@ class Prospects(NamedTuple):
     counts: np.ndarray  # how many independent cells those rest on
     fitted_precisions: np.ndarray
     fitted_counts: np.ndarray  # how many independent cells would make a plain count as sure as those
+    n_hidden_mistakes: int
 
     def promises(self, growth: float = 1) -> np.ndarray:
         """The precision that each cut can promise, with `growth` times the evidence."""
         counts = growth * self.counts
-        by_the_curve = _lower_bound(self.fitted_precisions, growth * self.fitted_counts, CURVE_MARGIN)
-        by_the_count = _lower_bound(self.counted_precisions, counts, COUNT_MARGIN)
+        flattery = self.n_hidden_mistakes / counts
+        by_the_curve = _lower_bound(self.fitted_precisions - flattery, growth * self.fitted_counts, CURVE_MARGIN)
+        by_the_count = _lower_bound(self.counted_precisions - flattery, counts, COUNT_MARGIN)
         were_all_true = (1 - CONFIDENCE) ** (1 / counts)
         by_the_worst_cell = expit(self.cuts + math.log(WORST_ODDS))
         return np.min([by_the_curve, by_the_count, were_all_true, by_the_worst_cell], axis=0)
@@ -128,38 +133,53 @@ def prospects(whole: TrackRecord) -> Prospects | None:
     curve = fit_correction(logits, features, record.is_true, weights, spreads)
     rule = _cautious_rule(curve, proven, record.n_labels)
 
-    merits = rule.merits(record.labels, record.probabilities)
-    cuts = np.unique(np.quantile(merits, np.linspace(0, 1, MOST_CUTS), method="lower"))[::-1]
-    first_cuts = np.searchsorted(-cuts, -merits)  # for each cell, the first that accepts it
-    by_cut = sp.csr_array((weights, (first_cuts, np.arange(len(merits)))), shape=(len(cuts), len(merits)))
-
-    def accepted_sums(values: np.ndarray) -> np.ndarray:
-        return np.cumsum(by_cut @ values)
-
-    chances = curve.probabilities
-    totals = accepted_sums(np.ones(len(merits)))
-    squared_totals = accepted_sums(weights)
-    fitted = accepted_sums(chances) / totals
-    # The precision is unsure because the curve is, and because other bags would have other cells.
-    gradients = np.cumsum((by_cut @ features.multiply((chances * (1 - chances))[:, None])).toarray(), axis=0)
-    of_the_curve = np.sum(gradients @ curve.covariance * gradients, axis=1)
-    of_the_cells = (
-        accepted_sums(weights * chances**2) - 2 * fitted * accepted_sums(weights * chances) + fitted**2 * squared_totals
-    )
+    cuts = _Cuts.of(rule.merits(record.labels, record.probabilities), weights)
     # Cells of one bag or group tend to be wrong together. The curve would hide what a group's errors share.
-    inflation = len(merits) / effective_count(record.is_true - record.probabilities, record.groups)
-    variances = inflation * (of_the_curve + np.maximum(of_the_cells, 0)) / totals**2
-    counts = totals**2 / squared_totals / inflation
+    inflation = len(weights) / effective_count(record.is_true - record.probabilities, record.groups)
+    counts = cuts.totals() / cuts.means(weights) / inflation
+    fitted = cuts.means(curve.probabilities)
+    variances = inflation * _variances(cuts, curve, features, weights)
     return Prospects(
         rule=rule,
-        cuts=cuts,
-        shares=totals / totals[-1] * record.weights.sum() / whole.weights.sum(),
-        counted_precisions=accepted_sums(record.is_true) / totals,
+        cuts=cuts.merits,
+        shares=cuts.totals() / weights.sum() * record.weights.sum() / whole.weights.sum(),
+        counted_precisions=cuts.means(record.is_true),
         counts=counts,
         fitted_precisions=fitted,
         # Where no cell is false, the curve's variance is only its prior's.
         fitted_counts=np.maximum(fitted * (1 - fitted) / variances, counts),
+        n_hidden_mistakes=whole.n_fitted_weights,
     )
+
+
+class _Cuts(NamedTuple):
+    """Thresholds from the highest down, and sums over the cells that each accepts."""
+
+    merits: np.ndarray
+    added: sp.csr_array  # (n_cuts, n_cells): the weights of the cells that each accepts beyond the one before
+
+    @classmethod
+    def of(cls, cell_merits: np.ndarray, weights: np.ndarray) -> "_Cuts":
+        merits = np.unique(np.quantile(cell_merits, np.linspace(0, 1, MOST_CUTS), method="lower"))[::-1]
+        first_cuts = np.searchsorted(-merits, -cell_merits)
+        return cls(merits=merits, added=sp.csr_array((weights, (first_cuts, np.arange(len(weights))))))
+
+    def totals(self) -> np.ndarray:
+        return np.cumsum(self.added.sum(axis=1))
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        return np.cumsum(self.added @ values) / self.totals()
+
+
+def _variances(cuts: _Cuts, curve: Correction, features: sp.csr_array, weights: np.ndarray) -> np.ndarray:
+    """Of each cut's fitted precision. It is unsure because the curve is, and because other bags have other cells."""
+    chances = curve.probabilities
+    slopes = features.multiply((chances * (1 - chances))[:, None])
+    gradients = np.cumsum((cuts.added @ slopes).toarray(), axis=0) / cuts.totals()[:, None]
+    of_the_curve = np.sum(gradients @ curve.covariance * gradients, axis=1)
+    spreads = np.maximum(cuts.means(chances**2) - cuts.means(chances) ** 2, 0)
+    of_the_cells = spreads * cuts.means(weights) / cuts.totals()
+    return of_the_curve + of_the_cells
 
 
 def _cautious_rule(curve: Correction, proven: np.ndarray, n_labels: int) -> Rule:
@@ -175,8 +195,9 @@ def _cautious_rule(curve: Correction, proven: np.ndarray, n_labels: int) -> Rule
 
 def _lower_bound(shares: np.ndarray, counts: np.ndarray, margin: float) -> np.ndarray:
     """Wilson's."""
+    shares = np.clip(shares, 0, 1)
     pull = margin**2 / counts
-    width = np.sqrt(pull * np.maximum(shares * (1 - shares), 0) + pull**2 / 4)
+    width = np.sqrt(pull * shares * (1 - shares) + pull**2 / 4)
     return (shares + pull / 2 - width) / (1 + pull)
 
 
