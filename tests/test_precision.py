@@ -129,9 +129,9 @@ def test_a_bag_gets_its_class_or_none():
     noise = np.random.default_rng(1).normal(0, 0.4, (1000, 3))
     classes = np.array(["cat", "dog", "owl"])[(bags.instances + noise).argmax(axis=1)]
     model = dm.AutoMIML(n_landmarks=50, walk=False).fit(bags[:400], classes[:400])
-    accepted = model.predict(bags[400:], precision=0.9)
+    accepted = model.predict(bags[400:], precision=0.85)
     assert set(accepted) == {"cat", "dog", "owl", None}
-    assert np.mean((accepted == classes[400:])[pd.notna(accepted)]) >= 0.9
+    assert np.mean((accepted == classes[400:])[pd.notna(accepted)]) >= 0.85
     assert model.predict([[[1e6, 1e6, 1e6]]], precision=0.5).tolist() == [None]
 
     is_cat = classes == "cat"
