@@ -13,7 +13,8 @@ from daskmiml.features.words import DocumentFrequencies, term_blocks
 from daskmiml.kernels.scaling import lengths, shortened
 from daskmiml.runtime.tasks import compute, compute_in_order, constant, share, task
 
-# What a bag holds on the whole, and whether it has even one instance of each kind.
+# What a bag holds on the whole, and whether it has even one instance of each kind. With plain maxima, all the small
+# clusters would look the same.
 VECTORS = Recipe("standard", sharpness=3.0, pools=(MeanPool, RelativeMaxPool))
 VECTOR_LANDMARKS = 500  # half of a ranker's, since a choice of bags needs less detail than their scores
 SKETCH_WIDTH = 1024  # the cosines of documents' terms are then off by about 0.03

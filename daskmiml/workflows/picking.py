@@ -36,7 +36,7 @@ class Beliefs(NamedTuple):
 
 
 class Picker:
-    """*Places* are among the `candidates`, which are rows of the workspace in random order.
+    """*Places* are among the `candidates`, which are rows of the workspace: a pool in random order, then any leads.
 
     The workspace's other bags are *known*: labelled, or picked already.
     """
@@ -131,4 +131,4 @@ def _uncertainties(beliefs: Beliefs) -> np.ndarray:
     n_carriers = np.count_nonzero(np.diff(beliefs.labels.positive.indptr))
     odds_of_none = (beliefs.labels.labelled.sum() - n_carriers) / max(n_carriers, 1)
     for_bags = variances.sum(axis=1) / (probabilities.sum(axis=1) + odds_of_none + TINY)
-    return sum(part / (part.mean() + TINY) for part in (for_labels, for_bags)) + TINY
+    return for_labels / (for_labels.mean() + TINY) + for_bags / (for_bags.mean() + TINY) + TINY

@@ -40,7 +40,8 @@ class Round(NamedTuple):
 class Offered(NamedTuple):
     rows: np.ndarray
     is_random: np.ndarray
-    model: Fitted | None  # None too if no bag was picked
+    probabilities: np.ndarray  # (n_rows, n_labels); zero without a model
+    model: Fitted | None  # None too if there was no bag to pick
 
 
 def suggest(bags: Any, count: int = 40, random_state: Any = 0) -> np.ndarray:
@@ -80,7 +81,8 @@ def plan_round(bags: Bags, count: int, *, n_suspects: int = 0, random_state: Any
     for suspect in suspect_labels(bags, n_suspects, seed):
         suspects_by_row.setdefault(suspect.row, []).append(suspect)
     offered = _offer(bags, count, seed)
-    rows = np.r_[offered.rows, np.array(list(suspects_by_row), int)]
+    suspect_rows = np.array(list(suspects_by_row), int)
+    rows = np.r_[offered.rows, suspect_rows]
     chosen_by = np.where(offered.is_random, "random", "suggested").tolist() + ["suspect"] * len(suspects_by_row)
     suspects = [*([] for _ in offered.rows), *suspects_by_row.values()]
 
@@ -90,7 +92,7 @@ def plan_round(bags: Bags, count: int, *, n_suspects: int = 0, random_state: Any
         model = fit_guide(Workspace(labelled), labelled.labels, seed)
     if model is None:
         return Round(rows, chosen_by, suspects, probabilities=None, proposed=None, model=None)
-    probabilities = np.asarray(model.probabilities(bags[rows]))
+    probabilities = np.vstack([offered.probabilities, np.asarray(model.probabilities(bags[suspect_rows]))])
     proposed = model.calibration.decide(probabilities)
     for place, (row, doubted) in enumerate(suspects_by_row.items(), len(offered.rows)):
         proposed[place] = bags.labels[row] == 1
@@ -103,7 +105,8 @@ def _offer(bags: Bags, count: int, seed: int) -> Offered:
     rng = np.random.default_rng([seed, int(bags.labelled.sum())])  # so that one seed gives each round another pool
     pools = _pools(bags, rng)
     leads = find_leads(bags, rng) if len(pools) > 1 and count else np.empty(0, int)
-    offered = Offered(rows=np.empty(0, int), is_random=np.empty(0, bool), model=None)
+    no_probabilities = np.empty((0, len(bags.label_names)), np.float32)
+    offered = Offered(rows=np.empty(0, int), is_random=np.empty(0, bool), probabilities=no_probabilities, model=None)
     n_left = int((~bags.labelled).sum())  # in this pool and the later ones
     for pool in pools:
         n_lacking = count - len(offered.rows)
@@ -116,7 +119,7 @@ def _offer(bags: Bags, count: int, seed: int) -> Offered:
         return offered
     remember_offer(bags, offered.rows, offered.is_random)
     order = _interleaved(offered.is_random)
-    return offered._replace(rows=offered.rows[order], is_random=offered.is_random[order])
+    return Offered(offered.rows[order], offered.is_random[order], offered.probabilities[order], offered.model)
 
 
 def _pools(bags: Bags, rng: np.random.Generator) -> list[np.ndarray]:
@@ -136,23 +139,25 @@ def _with_more(
         return earlier
     part_rows = np.sort(np.r_[np.flatnonzero(bags.labelled), earlier.rows, candidates])
     part = part_of(bags, part_rows)
-    rows_in_part = np.searchsorted(part_rows, candidates)
+    rows_in_part = part_rows.searchsorted(np.asarray(candidates))
     workspace = Workspace(part)
     model = earlier.model
     if model is None and can_be_guided(part, part.labels):
         model = fit_guide(workspace, part.labels, int(rng.integers(2**31)))
-    beliefs = None
-    if model is not None:
-        beliefs = Beliefs(np.asarray(model.probabilities(part[rows_in_part])), part.labels)
+    if model is None:
+        probabilities = np.zeros((len(candidates), len(bags.label_names)), np.float32)
+    else:
+        probabilities = np.asarray(model.probabilities(part[rows_in_part]))
 
     picker = Picker(workspace, rows_in_part, rng)
     share = int(RANDOM_SHARE * min(count, len(drawn)) + rng.random())  # rounded at random, for rounds of one bag
     picker.pick_at_random(share, len(drawn))
     n_random = len(picker.places)
-    picker.pick_instructive(count - n_random, beliefs)
+    picker.pick_instructive(count - n_random, None if model is None else Beliefs(probabilities, part.labels))
     return Offered(
         rows=np.r_[earlier.rows, candidates[picker.places]],
         is_random=np.r_[earlier.is_random, np.arange(len(picker.places)) < n_random],
+        probabilities=np.vstack([earlier.probabilities, probabilities[picker.places]]),
         model=model,
     )
 

@@ -86,10 +86,15 @@ def suspect_labels(bags: Any, count: int = 40, random_state: Any = 0) -> list[Su
     rows = np.sort(np.r_[np.flatnonzero(bags.labelled), unlabelled[:SAMPLE_BAGS]])
     part = part_of(bags, rows)
     cells = heapq.nlargest(count, _doubted_cells(part, count, seed))
-    ids = np.asarray(part.id_column[np.array([cell.row for cell in cells], int)]) if cells else []
     return [
-        Suspect(int(rows[cell.row]), str(bag_id), bags.label_names[cell.label], cell.given, cell.probability)
-        for cell, bag_id in zip(cells, ids, strict=True)
+        Suspect(
+            row=int(rows[cell.row]),
+            id=part.ids[cell.row],
+            label=bags.label_names[cell.label],
+            given=cell.given,
+            probability=cell.probability,
+        )
+        for cell in cells
     ]
 
 
