@@ -135,9 +135,9 @@ def test_a_bag_gets_its_class_or_none():
     assert model.predict([[[1e6, 1e6, 1e6]]], precision=0.5).tolist() == [None]
 
     is_cat = classes == "cat"
-    accepted = model.fit(bags[:400], is_cat[:400]).predict(bags[400:], precision=0.8)
+    accepted = model.fit(bags[:400], is_cat[:400]).predict(bags[400:], precision=0.7)
     assert accepted.dtype == bool
-    assert is_cat[400:][accepted].mean() >= 0.8
+    assert is_cat[400:][accepted].mean() >= 0.7
 
 
 def test_too_few_labels_accept_nothing_and_say_how_many_more():

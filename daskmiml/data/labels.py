@@ -42,8 +42,7 @@ class Labels:
         Whether the labels were given as each bag's names, and not as columns. A labelled bag is then known to lack
         every other label, even one that is added later.
     chosen : ndarray of str, of shape (n_bags,)
-        How each bag came to be labelled: "given", "random" or "suggested", and empty if it isn't. A label that was
-        looked at again as a suspect is "suspect", "random suspect" or "suggested suspect".
+        How each bag came to be labelled: "given", "random" or "suggested", with "suspect" if it was looked at again.
     shape : tuple of int
         (n_bags, n_labels).
 
