@@ -18,7 +18,12 @@ from .scoring.folds import stratified_folds as stratified_folds
 from .storage.scratch import scratch as scratch
 from .workflows.cross_validation import compare as compare
 from .workflows.cross_validation import evaluate as evaluate
+from .workflows.frames import results_frame as results_frame
+from .workflows.learning import learning_curve as learning_curve
 from .workflows.listing import write_results as write_results
 from .workflows.loading import load as load
+from .workflows.sheets import write_sheet as write_sheet
+from .workflows.suggesting import suggest as suggest
+from .workflows.suspects import suspect_labels as suspect_labels
 
 __version__: str

@@ -18,11 +18,22 @@ from daskmiml.storage.files import Output
 from daskmiml.storage.paths import PathLike, locate
 
 RANKING_COLUMNS = ["bag_id", "rank", "label", "score", "predicted"]
+PER_BAG_COLUMNS = ["bag_id", "predicted", "unfamiliar"]
 PART_CELLS = 4_000_000  # of labels, made dense at a time
 
 
 def ranking_output(path: PathLike, *, overwrite: bool) -> Output:
-    return table_output(path, "ranking", RANKING_COLUMNS, overwrite=overwrite)
+    """A ranking of either form may replace one of the other."""
+    by_entry = table_output(path, "ranking", RANKING_COLUMNS, overwrite=overwrite)
+    by_bag = table_output(path, "ranking", PER_BAG_COLUMNS, overwrite=overwrite)
+
+    def is_ranking(file: IO[bytes]) -> bool:
+        if by_entry.is_kind(file):
+            return True
+        file.seek(0)
+        return by_bag.is_kind(file)
+
+    return by_entry._replace(is_kind=is_ranking)
 
 
 def table_output(path: PathLike, kind: str, first_columns: list[str], *, overwrite: bool) -> Output:
@@ -74,7 +85,7 @@ def stream_tables(tables: Iterable[pa.Table], file: IO[bytes], *, parquet: bool)
     make = pyarrow.parquet.ParquetWriter if parquet else pyarrow.csv.CSVWriter
     with make(file, first.schema) as writer:
         for table in chain([first], tables):
-            writer.write_table(table if parquet else _inert(table))
+            writer.write_table(table if parquet else inert(table))
 
 
 def _columns(file: IO[bytes], parquet: bool) -> list[str]:
@@ -93,7 +104,7 @@ def is_parquet(path: PathLike) -> bool:
     return ending == ".parquet"
 
 
-def _inert(table: pa.Table) -> pa.Table:
+def inert(table: pa.Table) -> pa.Table:
     """Put an apostrophe before text that a spreadsheet would run as a formula. A negative number isn't one.
 
     Text that already looks guarded gets another, so that reading can always take one away.
