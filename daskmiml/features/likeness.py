@@ -34,13 +34,15 @@ def likeness_of(workspace: Workspace, rows: np.ndarray, n_landmarks: int) -> Lik
     if not workspace.bags.has_text:
         pools = workspace.remembered(pools_of, (VECTORS,), VECTOR_LANDMARKS)
         parts = compute(kept_features(workspace, rows, pools))
-        return Likeness(side_by_side(parts, [1 / len(parts)] * len(parts)), wording=None)
-    parts = compute(kept_features(workspace, rows, meaning_pools(workspace, n_landmarks)))
+        return Likeness(_side_by_side(parts, [1 / len(parts)] * len(parts)), wording=None)
+    directions, nearest = compute(kept_features(workspace, rows, meaning_pools(workspace, n_landmarks)))
+    # As the member for words takes them. Otherwise they would mostly say how long a document is.
+    nearest = shortened(nearest - nearest.mean(axis=0))
     wording = _sketch(terms_of(workspace, rows), workspace.remembered(corpus_sample).frequencies)
-    return Likeness(side_by_side([*parts, wording], list(TEXT_SHARES)), wording)
+    return Likeness(_side_by_side([directions, nearest, wording], list(TEXT_SHARES)), wording)
 
 
-def side_by_side(parts: list[np.ndarray], shares: list[float]) -> np.ndarray:
+def _side_by_side(parts: list[np.ndarray], shares: list[float]) -> np.ndarray:
     """Each part is centred, and scaled to make up its share of a usual row's squared length."""
     scaled = []
     for part, part_share in zip(parts, shares, strict=True):
