@@ -25,7 +25,7 @@ def follow(learner: Learner, rows: Rows) -> list[str]:
     if history.n_added // shift.FEWEST_ROWS > n_checks:
         _follow_shift(learner, max(rows.size, shift.FEWEST_ROWS))
 
-    learner.schedule.n_flagged += int(learner.is_flagged(rows.novelty).sum())
+    learner.schedule.count(rows.novelty, learner.novelty_threshold)
     false_alarm_rate = learner.settings.forest.false_alarm_rate or 0
     is_due = learner.schedule.is_due(learner.n_seen, history.recent_landmarks(), history.window, false_alarm_rate)
     return _review(learner) if is_due else []

@@ -23,15 +23,17 @@ class History:
     n_added: int = 0
 
     def add(self, rows: Rows) -> None:
-        self.arrivals.append(rows._replace(positions=self.n_added + np.arange(rows.size)))
-        self.n_added += rows.size
         if sum(part.size for part in self.arrivals) >= self.window:
             self.rows()
+        self.arrivals.append(rows._replace(positions=self.n_added + np.arange(rows.size)))
+        self.n_added += rows.size
 
     def rows(self) -> Rows:
         if self.arrivals:
-            joined = self.settled.then(*self.arrivals)
-            self.replace(joined.take(self._is_kept(joined)))
+            parts = [self.settled, *self.arrivals]
+            is_kept = np.split(self._is_kept(parts), np.cumsum([part.size for part in parts[:-1]]))
+            first, *others = [part if own.all() else part.take(own) for part, own in zip(parts, is_kept, strict=True)]
+            self.replace(first.then(*others))
         return self.settled
 
     def replace(self, rows: Rows) -> None:
@@ -40,6 +42,8 @@ class History:
 
     def latest(self, count: int) -> Rows:
         """Without joining the others."""
+        if self.arrivals and self.arrivals[-1].size == count:
+            return self.arrivals[-1]
         parts = []
         for part in [*reversed(self.arrivals), self.settled]:
             parts.append(part.take(part.positions >= self.n_added - count))
@@ -48,8 +52,7 @@ class History:
         return parts[0] if len(parts) == 1 else parts[-1].then(*parts[-2::-1])
 
     def recent_landmarks(self) -> np.ndarray:
-        settled = self.settled.nearest_landmarks[self.is_recent(self.settled)]
-        return np.concatenate([settled, *(part.nearest_landmarks for part in self.arrivals)])
+        return np.concatenate([part.nearest_landmarks[self.is_recent(part)] for part in (self.settled, *self.arrivals)])
 
     def is_recent(self, rows: Rows) -> np.ndarray:
         return rows.positions >= self.n_added - self.window
@@ -58,13 +61,15 @@ class History:
         """How many windows' worth of rows the strangest earlier ones were picked from."""
         return float(np.clip(self.n_added / self.window, 1, WINDOWS_KEPT) - 1)
 
-    def _is_kept(self, rows: Rows) -> np.ndarray:
-        is_kept = self.is_recent(rows) | (rows.topics == BUFFERED) | rows.is_founder
-        for topic in range(rows.topics.max(initial=NO_TOPIC) + 1):
-            members = np.flatnonzero(rows.topics == topic)
+    def _is_kept(self, parts: list[Rows]) -> np.ndarray:
+        ages = self.n_added - np.concatenate([part.positions for part in parts])
+        topics = np.concatenate([part.topics for part in parts])
+        novelty = np.concatenate([part.novelty for part in parts])
+        is_kept = (ages <= self.window) | (topics == BUFFERED) | np.concatenate([part.is_founder for part in parts])
+        for topic in range(topics.max(initial=NO_TOPIC) + 1):
+            members = np.flatnonzero(topics == topic)
             is_kept[members[-KEPT_MEMBERS:]] = True
-        is_fresh = rows.positions >= self.n_added - WINDOWS_KEPT * self.window
-        earlier = np.flatnonzero(~is_kept & is_fresh & (rows.topics == NO_TOPIC))
-        strangest_first = earlier[np.argsort(-rows.novelty[earlier], kind="stable")]
+        earlier = np.flatnonzero(~is_kept & (ages <= WINDOWS_KEPT * self.window) & (topics == NO_TOPIC))
+        strangest_first = earlier[np.argsort(-novelty[earlier], kind="stable")]
         is_kept[strangest_first[: self.window // ROWS_PER_STRANGE_ROW]] = True
         return is_kept

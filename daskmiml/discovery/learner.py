@@ -18,6 +18,8 @@ from daskmiml.discovery.shift import Shift
 from daskmiml.runtime.arrays import Mapped
 from daskmiml.runtime.tasks import compute, constant, task
 
+USUAL_SHARE = 0.9  # of the reference rows are no more remote than is usual
+
 
 class Ranker(Protocol):
     """A stronger and slower model of the known labels, for bags and documents."""
@@ -94,9 +96,13 @@ class Learner:
         (scored,) = self.score_with(self.scorer, [rows.bags])
         return self.with_scores(rows, scored)
 
-    def is_flagged(self, novelty: np.ndarray) -> np.ndarray:
+    @property
+    def novelty_threshold(self) -> float:
         assert self.scorer.detector is not None
-        return novelty > self.scorer.detector.threshold
+        return self.scorer.detector.threshold
+
+    def is_flagged(self, novelty: np.ndarray) -> np.ndarray:
+        return novelty > self.novelty_threshold
 
     def seed(self) -> int:
         """It follows from the state alone, so a model that was saved and loaded goes on in the same way."""
@@ -115,7 +121,11 @@ class Learner:
         classified = self.classify(familiar)
         # A calibration needs scores that didn't see their rows.
         scores = classified.scores if self.settings.forest.false_alarm_rate is None else familiar.estimates
-        explained = None if self.settings.uses_buffer else self.scorer.explained(familiar.estimates, classified.scores)
+        explained = None
+        if not self.settings.uses_buffer:
+            usual_remoteness = np.quantile(classified.remoteness[: sample.size], USUAL_SHARE)
+            self.scorer = self.scorer._replace(usual_remoteness=float(usual_remoteness))
+            explained = self.scorer.explained(classified._replace(estimates=familiar.estimates))
         fit = fit_detector(classified.points, scores, explained, familiar.weights, self.settings.forest, self.seed())
         self.scorer = self.scorer._replace(detector=fit.detector)
         novelty = np.concatenate([fit.novelty[: sample.size], self.reference.novelty[sample.size :]])

@@ -16,6 +16,7 @@ LONGEST_WAIT = 100_000  # rows; it bounds how long a topic that both checks miss
 SETTLING_WINDOWS = 2  # after so many calm windows, each wait is as long as the calm before it
 SETTLING_WAIT = 0.25  # until then it is this share of the calm, while a faint topic may be filling the window
 ALARM_ERRORS = 4.0  # standard errors of the number of flagged rows; many, as it is checked at every batch
+ALARM_SHARES = np.array([1, 0.2])  # of the flagged rows; a small but clear topic stands out only among the strangest
 CROWDING_P_VALUE = 1e-7  # small, as every landmark is checked at every batch
 BURSTS_PER_WINDOW = 8  # crowding is also checked in the last such part, where a burst isn't diluted
 
@@ -29,11 +30,16 @@ class Schedule:
     reviewed_at: int = 0
     calm_since: int = 0
     counting_since: int = 0
-    n_flagged: int = 0  # since `counting_since`
-    usual_flag_rate: float = 0.0  # the share of rows flagged in the count before
+    # For each of ALARM_SHARES: the rows as strange since `counting_since`, and their share in the count before
+    n_flagged: np.ndarray = field(default_factory=lambda: np.zeros(len(ALARM_SHARES)))
+    usual_flag_rate: np.ndarray = field(default_factory=lambda: np.zeros(len(ALARM_SHARES)))
     # The recent rows nearest to each landmark, at the last review
     usual_counts: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     discovered_at: list[int] = field(default_factory=list)  # the review of each discovery
+
+    def count(self, novelty: np.ndarray, threshold: float) -> None:
+        limits = 1 - (1 - threshold) * ALARM_SHARES
+        self.n_flagged = self.n_flagged + np.count_nonzero(novelty[:, None] > limits, axis=0)
 
     def is_due(self, n_seen: int, nearest_landmarks: np.ndarray, window: int, false_alarm_rate: float) -> bool:
         """Run the checks on the recent rows, and note what they find."""
@@ -67,9 +73,9 @@ class Schedule:
 
     def _too_many_flagged(self, n_seen: int, window: int, false_alarm_rate: float) -> bool:
         n_counted = n_seen - self.counting_since
-        expected = n_counted * max(self.usual_flag_rate, false_alarm_rate)
+        expected = n_counted * np.maximum(self.usual_flag_rate, false_alarm_rate * ALARM_SHARES)
         variance = expected * (1 + n_counted / window) + 1  # the rate is itself only an estimate
-        return self.n_flagged > expected + ALARM_ERRORS * np.sqrt(variance)
+        return bool(np.any(self.n_flagged > expected + ALARM_ERRORS * np.sqrt(variance)))
 
     def _is_crowded(self, nearest_landmarks: np.ndarray, waited: int, window: int) -> bool:
         spans = (min(waited, window), min(waited, window // BURSTS_PER_WINDOW))
@@ -85,5 +91,5 @@ class Schedule:
     def _restart_count(self, n_seen: int) -> None:
         if n_seen > self.counting_since:
             self.usual_flag_rate = self.n_flagged / (n_seen - self.counting_since)
-        self.n_flagged = 0
+        self.n_flagged = np.zeros(len(ALARM_SHARES))
         self.counting_since = n_seen

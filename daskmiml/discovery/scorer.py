@@ -9,12 +9,15 @@ from daskmiml.components import component
 from daskmiml.data.bags import Bags
 from daskmiml.data.regroup import block_of_bags
 from daskmiml.discovery.detector import Detector
-from daskmiml.discovery.features import Classifier
+from daskmiml.discovery.features import OWN_AFFINITY, Classifier
 from daskmiml.discovery.lessons import Lessons
 from daskmiml.runtime.blocks import cut_whole_bags
 from daskmiml.runtime.tasks import constant, task
 from daskmiml.scoring.calibration import Calibration
 from daskmiml.scoring.logistic import log_odds, sigmoid
+
+REMOTENESS_POWER = 4  # so that a row half as remote again as is usual has only a fifth left
+LEAST_AFFINITY = 1e-20  # keeps a logarithm finite
 
 # Both costs are in instances.
 BAG_COST = 15  # beyond its instances, a bag passes through the point landmarks and the forest
@@ -28,6 +31,7 @@ class Classified(NamedTuple):
     scores: np.ndarray  # of the known labels, then of every topic; a positive one is predicted
     estimates: np.ndarray  # of the known labels, by ridge regression
     nearest_landmarks: np.ndarray
+    remoteness: np.ndarray  # in proportion to the squared distance from the nearest landmark but the row itself
 
 
 class Scored(NamedTuple):
@@ -55,6 +59,7 @@ class Scorer(NamedTuple):
     ranker_share: float = 1.0  # of the probabilities of the labels that a ranker scores
     lessons: Lessons | None = None
     discounts: np.ndarray | None = None  # what each topic's score loses where a known label accounts for the row
+    usual_remoteness: float = np.inf  # beyond it, known labels account for a row less and less, whatever its scores
 
     def without_detector(self) -> "Scorer":
         """For tasks that need no novelty, so that the forest needn't travel."""
@@ -85,12 +90,21 @@ class Scorer(NamedTuple):
                 topic_scores -= self.discounts * accounted_for(estimates)[:, None] ** 2
             scores = np.hstack([scores, topic_scores])
         nearest_landmarks = raw_features.argmax(axis=1)
-        return Classified(points=points, scores=scores, estimates=estimates, nearest_landmarks=nearest_landmarks)
+        has_landmarks = self.known.map.landmark_map is not None
+        return Classified(
+            points=points,
+            scores=scores,
+            estimates=estimates,
+            nearest_landmarks=nearest_landmarks,
+            remoteness=_remoteness(raw_features, nearest_landmarks) if has_landmarks else np.ones(len(points)),
+        )
 
-    def explained(self, estimates: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    def explained(self, classified: Classified) -> np.ndarray:
         """How far any label accounts for each row, be it known, taught or discovered."""
-        others = self.probabilities(scores[:, estimates.shape[1] :])
-        return accounted_for(np.hstack([estimates, others]))
+        nearness = np.minimum(self.usual_remoteness / classified.remoteness, 1) ** REMOTENESS_POWER
+        by_known = nearness * accounted_for(classified.estimates)
+        others = self.probabilities(classified.scores[:, classified.estimates.shape[1] :])
+        return np.maximum(by_known, others.max(axis=1, initial=0)).astype(np.float32)
 
     def _known_probabilities(self, probabilities: np.ndarray, ranked: np.ndarray | None) -> np.ndarray:
         if ranked is not None:
@@ -118,6 +132,14 @@ def scoring_task(scorer: Delayed, bags: Bags, ranked: np.ndarray | None) -> Dela
     return parts[0] if len(parts) == 1 else task(_joined, parts)
 
 
+def _remoteness(affinities: np.ndarray, nearest_landmarks: np.ndarray) -> np.ndarray:
+    highest = affinities[np.arange(len(affinities)), nearest_landmarks]
+    is_landmark = highest > OWN_AFFINITY
+    own_rows = affinities[is_landmark]
+    highest[is_landmark] = own_rows.max(axis=1, where=own_rows <= OWN_AFFINITY, initial=LEAST_AFFINITY)
+    return -np.log(highest)
+
+
 def _score(scorer: Scorer, instances: np.ndarray, offsets: np.ndarray, ranked: np.ndarray | None) -> Scored:
     classified = scorer.classify(instances, offsets, ranked)
     return Scored(
@@ -134,7 +156,7 @@ def _novelty(scorer: Scorer, classified: Classified) -> np.ndarray:
         return np.zeros(len(classified.points))
     # Margins run higher on training rows than on new ones, which would spoil a calibration.
     label_scores = classified.estimates if detector.is_calibrated else classified.scores
-    return detector.novelty(classified.points, label_scores, scorer.explained(classified.estimates, classified.scores))
+    return detector.novelty(classified.points, label_scores, scorer.explained(classified))
 
 
 def _joined(parts: list[Scored]) -> Scored:

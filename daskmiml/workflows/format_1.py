@@ -22,7 +22,7 @@ from daskmiml.discovery.history import History
 from daskmiml.discovery.learner import Learner
 from daskmiml.discovery.names import Discovery, Names
 from daskmiml.discovery.rows import Rows
-from daskmiml.discovery.schedule import Schedule
+from daskmiml.discovery.schedule import ALARM_SHARES, Schedule
 from daskmiml.discovery.scorer import Scorer
 from daskmiml.discovery.settings import StreamSettings
 from daskmiml.estimators.auto import AutoMIML
@@ -227,5 +227,11 @@ def _detector(emphasis: float, familiar: Any, **others: Any) -> Detector:
 
 
 @_was("Schedule")
-def _schedule(usual_alarms: float, usual_cells: Any, counted_at: int, **others: Any) -> Schedule:
-    return Schedule(usual_flag_rate=usual_alarms, usual_counts=usual_cells, counting_since=counted_at, **others)
+def _schedule(usual_alarms: float, n_flagged: int, usual_cells: Any, counted_at: int, **others: Any) -> Schedule:
+    return Schedule(
+        usual_flag_rate=usual_alarms * ALARM_SHARES,
+        n_flagged=n_flagged * ALARM_SHARES,
+        usual_counts=usual_cells,
+        counting_since=counted_at,
+        **others,
+    )
