@@ -10,6 +10,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.model_selection import cross_val_score
 
 import daskmiml as dm
+from daskmiml.estimators.stream_findings import StreamFindings
 from daskmiml.storage import trees
 
 CENTRES = 2.5 * np.random.default_rng(1).normal(size=(6, 10))
@@ -17,7 +18,9 @@ PRESETS = {"default": dm.MuPND, "paper": dm.MuPND.paper, "muenl": dm.MuPND.muenl
 FAMILIAR = [1, 1, 1, 0, 0, 0]
 WITH_TWO_NEW = [2, 2, 2, 1, 1, 0]
 # scikit-learn adds the set_..._request methods, and `save` inherits its docstring.
-OWN_PUBLIC_NAMES = [name for name in vars(dm.MuPND) if not name.startswith(("_", "set_", "save"))]
+OWN_PUBLIC_NAMES = [
+    name for name in vars(dm.MuPND) | vars(StreamFindings) if not name.startswith(("_", "set_", "save"))
+]
 
 
 def draw(n, mix, seed=0, bag_size=1):

@@ -7,10 +7,12 @@ from sklearn.linear_model import Ridge
 from daskmiml.data.bags import Bags
 from daskmiml.data.held import HeldBags
 from daskmiml.discovery.detector import fit_detector
-from daskmiml.discovery.evidence import shift_weights, two_sample_p_value
-from daskmiml.discovery.settings import ForestSettings
-from daskmiml.discovery.smoother import Smoother
+from daskmiml.discovery.evidence import gap_p_value, shift_weights, two_sample_p_value
+from daskmiml.discovery.features import FeatureMap
+from daskmiml.discovery.settings import FeatureSettings, ForestSettings
+from daskmiml.discovery.smoother import Design, Smoother
 from daskmiml.kernels import forest, hinge
+from daskmiml.kernels.scaling import Scaling
 
 PENALTIES = hinge.Penalties(hinge=1.5, weights=0.7, assignments=2.0)
 
@@ -136,10 +138,12 @@ def test_the_two_sample_test_keeps_its_level_and_has_power():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(400, 30)).astype(np.float32)
     sides = np.r_[np.full(100, 3.0), np.full(300, -1.0)]
-    p_values = np.array([two_sample_p_value(Smoother(x, 2.0), rng.permutation(sides), x[:, -2:]) for _ in range(300)])
+    p_values = np.array(
+        [two_sample_p_value(Smoother(Design(x), 2.0), rng.permutation(sides), x[:, -2:]) for _ in range(300)]
+    )
     assert 0.01 < (p_values < 0.05).mean() < 0.09
     x[:100, 0] += 1
-    assert two_sample_p_value(Smoother(x, 2.0), sides, x[:, -2:]) < 1e-3
+    assert two_sample_p_value(Smoother(Design(x), 2.0), sides, x[:, -2:]) < 1e-3
 
 
 def test_shift_weights_see_through_a_noisy_estimator():
@@ -156,11 +160,41 @@ def test_held_out_fits_match_refitting_without_the_row():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(30, 4)).astype(np.float32)
     y = rng.normal(size=(30, 2))
-    held_out = Smoother(x, 2.0).held_out(y)
+    held_out = Smoother(Design(x), 2.0).held_out(y)
     for row in range(len(x)):
         is_other = np.arange(len(x)) != row
         refitted = Ridge(alpha=2.0).fit(x[is_other], y[is_other])
         np.testing.assert_allclose(held_out[[row]], refitted.predict(x[[row]]), atol=1e-4)
+
+
+def test_a_landmark_is_held_out_with_its_row():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(40, 3)).astype(np.float32)
+    y = rng.normal(size=40)
+    settings = FeatureSettings("none", n_landmarks=12, pooled=False, sharpness=4.0)
+    feature_map = FeatureMap(Scaling(), []).with_landmarks(x, settings, rng, np.ones(40))
+    design = feature_map.design(x)
+    held_out = Smoother(design, 0.5, has_intercept=False).held_out(y)
+    affinities = feature_map.raw_features(x)
+    penalties = 0.5 * feature_map.landmark_map.landmarks.among_themselves(1e-3)
+    assert np.count_nonzero(design.own_landmarks >= 0) == 12
+    for row in range(40):
+        kept = np.arange(12) != design.own_landmarks[row]
+        others = np.delete(affinities[:, kept], row, axis=0)
+        weights = np.linalg.solve(others.T @ others + penalties[np.ix_(kept, kept)], others.T @ np.delete(y, row))
+        assert held_out[row] == pytest.approx(affinities[row, kept] @ weights, abs=2e-3)
+
+
+@pytest.mark.parametrize("width", [1, 2, 10])
+def test_a_tail_has_no_gap_and_a_far_cluster_has(width):
+    rng = np.random.default_rng(0)
+    reference = rng.normal(size=(300, width))
+    stream = rng.normal(size=(30_000, width))
+    tail = stream[np.argsort(-stream[:, 0])[:60:2]]
+    assert gap_p_value(tail, reference, stream, np.ones(len(stream))) > 0.05
+    far = rng.normal(size=(60, width)) + 20 * np.eye(width)[0]
+    tested = np.r_[stream, far[30:]]
+    assert gap_p_value(far[:30], reference, tested, np.ones(len(tested))) < 1e-6
 
 
 @pytest.mark.parametrize("key", [slice(0), slice(1, 3), np.array([2, 0, 2]), np.array([True, False, True])])

@@ -15,13 +15,11 @@ from daskmiml.data.label_vectors import refuse_class_numbers
 from daskmiml.data.labels import Empty, as_labels, names_its_labels
 from daskmiml.discovery import teaching
 from daskmiml.discovery.batches import BatchResult, learn_from_batch
-from daskmiml.discovery.export import labelled_history, with_training
-from daskmiml.discovery.learner import Learner
-from daskmiml.discovery.names import Discovery
 from daskmiml.discovery.prefetching import prefetched
 from daskmiml.discovery.settings import FeatureSettings, ForestSettings, StreamSettings
 from daskmiml.errors import InputError
-from daskmiml.estimators.model import Model, check_learnable, input_bags, labelled_bags
+from daskmiml.estimators.model import check_learnable, input_bags, labelled_bags
+from daskmiml.estimators.stream_findings import StreamFindings
 from daskmiml.estimators.stream_ranker import StreamRanker
 from daskmiml.runtime.resources import thread_count
 from daskmiml.runtime.turns import in_turn, turn_of
@@ -38,7 +36,7 @@ PAPER_PRESET: dict[str, Any] = {
 
 
 @component("mupnd")
-class MuPND(Model):
+class MuPND(StreamFindings):
     """Label a stream of rows or bags, and give each topic that no label covers a label of its own.
 
     Several threads may share one model. Their calls take turns.
@@ -46,7 +44,7 @@ class MuPND(Model):
     Parameters
     ----------
     discovery : "evidence", "dbscan" or "buffer"
-        What becomes a label: a significant excess of stream rows over training rows; each DBSCAN cluster of a
+        What becomes a label: a significant cluster that no known label accounts for; each DBSCAN cluster of a
         full buffer of flagged rows, as in MuPND's paper; or the whole buffer, as in MuENL.
     scaling : "auto", or a scaling of `MarkovMIML`
         "auto" takes the one in which the known labels are easiest to learn.
@@ -55,9 +53,9 @@ class MuPND(Model):
     false_alarm_rate : float or None
         The share of familiar rows to flag as novel. None flags by the paper's majority vote.
     significance : float
-        For "evidence": the level of its tests, shared out over the whole stream.
+        For "evidence": the share of its findings that may be chance, however long the stream.
     min_support : int
-        The fewest rows that make a label.
+        The fewest distinct rows that make a label or a theme.
     buffer_size : int
         For "dbscan" and "buffer": the flagged rows that fill the buffer.
     radius : float or None
@@ -67,9 +65,10 @@ class MuPND(Model):
     tree_rows : int
         The rows that each tree grows on.
     history_size : int
-        The recent rows that are remembered. It bounds the memory, and how rare a topic may be.
+        The recent rows that are remembered, beside a third as many strange ones from before. It bounds the memory,
+        and how rare a topic may be.
     max_labels : int
-        Discovery stops after this many.
+        Discovery stops after this many labels, and as many themes.
     random_state : int, RandomState or None
         The same seed and batch size give the same model.
 
@@ -79,6 +78,10 @@ class MuPND(Model):
         Discovered labels come last.
     discoveries_ : dict of str to Discovery
         The discovered labels, by name.
+    themes_ : dict of str to Discovery
+        The new clusters inside one known label, which aren't labels until they are promoted.
+    shift_ : float
+        How far all rows have moved together since the training.
     drift_ : dict of str to float
         The known labels whose share of recent rows has clearly moved, and by what factor.
     n_seen_ : int
@@ -239,8 +242,8 @@ class MuPND(Model):
         Returns
         -------
         BatchResult
-            The `scores`, `predicted`, `novelty` and `flagged` from before it learned, and then what it
-            `discovered` and any new `drift`.
+            The `scores`, `probabilities`, `predicted`, `novelty` and `flagged` from before it learned, and then
+            what it `discovered` and any new `themes` or `drift`.
         """
         refuse_class_numbers(y)
         bags = self._as_fitted(X, y)
@@ -254,7 +257,8 @@ class MuPND(Model):
     def process_stream(self, batches: Iterable[Any], in_flight: int | None = None) -> Iterator[BatchResult]:
         """`process` each batch in turn, while later ones are read and scored as tasks.
 
-        Where a batch changes the model, those after it are scored again, so the results are the same.
+        Where a batch changes the model, those after it are scored again, so the results are the same. A bad batch
+        raises its error only once those before it have been yielded.
 
         Parameters
         ----------
@@ -337,7 +341,8 @@ class MuPND(Model):
         Returns
         -------
         ndarray of shape (n_rows, n_labels)
-            Calibrated on held-out rows.
+            Calibrated on held-out rows for the known labels, except in the papers' presets, which only squash
+            their margins. For a discovered label it rises from the threshold to about 0.95 for a typical member.
         """
         return self._fitted().scorer.probabilities(self.decision_function(X))
 
@@ -359,184 +364,8 @@ class MuPND(Model):
         return scored.novelty
 
     @in_turn
-    def rename(self, label: str, name: str) -> Self:
-        """Give a discovered label a name.
-
-        Parameters
-        ----------
-        label : str
-            Its present name, such as "new-1".
-        name : str
-            Not blank, without "|", and no other label's.
-
-        Returns
-        -------
-        self
-        """
-        self._fitted().names.rename(label, name)
-        return self
-
-    @in_turn
-    def merge(self, label: str, into: str) -> Self:
-        """Make a discovered label part of another label.
-
-        Parameters
-        ----------
-        label : str
-            The discovered label.
-        into : str
-            A known or discovered label, which from now on has the higher of the two scores.
-
-        Returns
-        -------
-        self
-        """
-        self._fitted().names.merge(label, into)
-        return self
-
-    @in_turn
-    def reject(self, label: str) -> Self:
-        """Drop a discovered label. Its topic isn't discovered again.
-
-        Parameters
-        ----------
-        label : str
-            The discovered label.
-
-        Returns
-        -------
-        self
-        """
-        self._fitted().names.reject(label)
-        return self
-
-    @in_turn
-    def promote(self, theme: str) -> Self:
-        """Make a theme a label, under the name that it has.
-
-        Parameters
-        ----------
-        theme : str
-            One of `themes_`.
-
-        Returns
-        -------
-        self
-        """
-        self._fitted().names.promote(theme)
-        return self
-
-    def label_of_key(self, key: str) -> str | None:
-        """Say what a column of an earlier result is called now, after any renames and merges.
-
-        Parameters
-        ----------
-        key : str
-            One of that result's `label_keys`.
-
-        Returns
-        -------
-        str or None
-            None if the label was rejected.
-        """
-        return self._fitted().names.label_of_key(key)
-
-    @in_turn
-    def export_labels(self, path: PathLike, training: Bags | None = None, *, overwrite: bool = False) -> int:
-        """Write the remembered stream rows, model-labelled with every label that wasn't rejected.
-
-        Parameters
-        ----------
-        path : str or path
-            The label file to write, for `fit` and `rank`.
-        training : Bags, optional
-            Bags whose true labels go in the file too. Their ids must differ from the stream's.
-        overwrite : bool
-            Whether to replace a file that is there.
-
-        Returns
-        -------
-        int
-            The number of bags in the file.
-        """
-        from daskmiml.formats.output import write_label_file
-
-        exported = labelled_history(self._fitted())
-        if training is not None:
-            exported = with_training(exported, training)
-        write_label_file(exported.ids, exported.labels, path, overwrite=overwrite)
-        return len(exported.ids)
-
-    @in_turn
     def save(self, path: PathLike, *, overwrite: bool = False) -> int:
         return super().save(path, overwrite=overwrite)
-
-    @property
-    def label_names_(self) -> list[str]:  # type: ignore[override]
-        """The labels, in the order of the scores' columns.
-
-        Returns
-        -------
-        list of str
-            The known labels, and then the discovered ones.
-        """
-        return self._fitted().names.labels()
-
-    @property
-    def discoveries_(self) -> dict[str, Discovery]:
-        """The discovered labels, but for those that were rejected or have become part of a known label.
-
-        Returns
-        -------
-        dict of str to Discovery
-            By name: when each `appeared`, its `support` and its `typical_ids`.
-        """
-        return self._fitted().names.discoveries()
-
-    @property
-    def themes_(self) -> dict[str, Discovery]:
-        """The new clusters that lie inside one known label. They aren't labels until they are promoted.
-
-        Returns
-        -------
-        dict of str to Discovery
-            By name, as `discoveries_`; `within` is the known label.
-        """
-        return self._fitted().names.themes()
-
-    @property
-    def shift_(self) -> float:
-        """How far all rows have moved together since the training. The model follows such a drift.
-
-        Returns
-        -------
-        float
-            In units of the training rows' spread; 0 unless it is sure.
-        """
-        shift = self._fitted().shift
-        return 0.0 if shift is None else shift.size
-
-    @property
-    def drift_(self) -> dict[str, float]:
-        """The known labels whose share of recent rows had clearly moved at the last review.
-
-        Returns
-        -------
-        dict of str to float
-            By name: the label's share of the stream over its share of the training.
-        """
-        return dict(self._fitted().drift)
-
-    @property
-    def n_seen_(self) -> int:
-        """The length of the stream so far.
-
-        Returns
-        -------
-        int
-            The rows or bags, labelled or not, that have been processed since `fit`.
-        """
-        return self._fitted().n_seen
 
     @in_turn
     def __getstate__(self) -> dict[str, Any]:
@@ -547,10 +376,6 @@ class MuPND(Model):
         """A batch that is read ahead may be a buffer, which its maker fills again for the next."""
         bags = self._as_fitted(X)
         return detached(bags) if isinstance(bags.instance_column, np.ndarray) else bags
-
-    def _fitted(self) -> Learner:
-        check_is_fitted(self)
-        return self._learner
 
     def _settings(self, pooled: bool) -> StreamSettings:
         forest = ForestSettings(n_trees=self.n_trees, tree_rows=self.tree_rows, false_alarm_rate=self.false_alarm_rate)
