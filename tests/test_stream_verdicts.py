@@ -117,7 +117,9 @@ def test_probabilities_are_calibrated_and_flags_come_at_their_rate():
     chances = 1 / (1 + np.exp(1 - 2 * x[:, :3]))
     model = dm.MuPND().fit(x[:1500], rng.random((1500, 3)) < chances[:1500], empty="negative")
     result = model.process(x[1500:])
-    assert np.abs(result.probabilities - chances[1500:]).mean() < 0.05
+    for low in np.arange(0, 1, 0.2):
+        is_in_bin = (result.probabilities >= low) & (result.probabilities < low + 0.2)
+        assert result.probabilities[is_in_bin].mean() == pytest.approx(chances[1500:][is_in_bin].mean(), abs=0.04)
     assert result.flagged.mean() == pytest.approx(0.05, abs=0.015)
     assert result.probabilities[result.predicted == 1].min() >= result.probabilities[result.predicted == 0].max()
 

@@ -102,7 +102,7 @@ def _learn(learner: Learner, bags: Bags, scored: Scored) -> list[str]:
         if learner.scorer is original_scorer:
             piece_scored = scored.take(rows)
         else:
-            (piece_scored,) = learner.score([piece], with_novelty=True)
+            (piece_scored,) = learner.score([piece])
         learner.n_seen += len(piece)
         arrivals = learner.with_scores(learner.rows_of(piece, piece_scored.estimates), piece_scored)
         discovered += fill_buffer(learner, arrivals) if settings.uses_buffer else follow(learner, arrivals)

@@ -17,7 +17,7 @@ LINKING_COHESION = 0.7  # of a known label's; lower merges neighbouring topics, 
 PIECE_ROWS = 6  # on average; the direction of fewer is mostly noise
 MOST_PIECES = 20  # more can part smaller topics, but split a varied one more often
 FEWEST_PIECE_ROWS = 4
-JOINING_COSINE = 0.3  # of the way from unrelated topics' cosine to 1; lower merges topics, higher splits them
+JOINING_COSINE = 0.35  # of the way from unrelated topics' cosine to 1; lower merges topics, higher splits them
 LEAST_SIGNAL_SHARE = 0.3  # of a sum's squared length; taking more off as noise would blow the cosine up
 TINY = 1e-12  # only avoids a division by zero
 
@@ -86,11 +86,16 @@ def broad_clusters(directions: Directions, rows: np.ndarray) -> list[np.ndarray]
     return sorted(clusters, key=len, reverse=True)
 
 
+def label_effects(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """(n_labels, width): what each label adds to a point, by ridge regression. Both must be centred."""
+    gram = labels.T @ labels + np.eye(labels.shape[1], dtype=np.float32)
+    return np.linalg.solve(gram, labels.T @ points)
+
+
 def _whitening_within_labels(reference: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Whatever tells one example of a known label from another probably doesn't tell new labels apart either."""
     centred_labels = labels - labels.mean(axis=0)
-    gram = centred_labels.T @ centred_labels + np.eye(labels.shape[1], dtype=np.float32)
-    residuals = reference - centred_labels @ np.linalg.solve(gram, centred_labels.T @ reference)
+    residuals = reference - centred_labels @ label_effects(reference, centred_labels)
     variances, axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))
     deviations = np.sqrt(np.abs(variances) + variances.mean() + TINY)  # the mean keeps noise from growing
     return (axes / deviations).astype(np.float32)

@@ -16,7 +16,7 @@ from daskmiml.discovery.smoother import Smoother
 MOST_WEIGHED_LABELS = 256  # weighing known labels costs the cube of their number
 SMOOTHING_STRENGTH = 2.0  # of the ridge penalty; a stronger one finds fewer chance excesses, but blurs small topics
 LANDMARK_SHARE = 0.8  # of the known labels' landmarks; few are needed, as they go where topics are
-SHARPNESS_SHARE = 0.8  # of the known labels' sharpness, since a topic is learned from fewer rows
+SHARPNESS = 1.7  # a sharper kernel outlines smaller topics, but generalises less from their few rows
 FAMILIAR_PRIORITY = 0.1  # as a landmark, beside up to 1 for a strange row or a topic's member
 STRANGENESS_POWER = 4  # so that only the strangest fifth or so of the rows are favoured
 
@@ -72,9 +72,7 @@ class Comparison:
         point_map = map_to_points(bags, features, self.rng) if features.pooled else inputs.known_map
         self.points = point_map.points(bags.instance_column, bags.offsets)
         strangeness = np.where(self.topics == NO_TOPIC, self.rows.novelty**STRANGENESS_POWER, 1)
-        features = features._replace(
-            n_landmarks=round(LANDMARK_SHARE * features.n_landmarks), sharpness=SHARPNESS_SHARE * features.sharpness
-        )
+        features = features._replace(n_landmarks=round(LANDMARK_SHARE * features.n_landmarks), sharpness=SHARPNESS)
         self.map = point_map.with_landmarks(self.points, features, self.rng, FAMILIAR_PRIORITY + strangeness)
         self.smoother = Smoother(self.map.design(self.points), SMOOTHING_STRENGTH)
 

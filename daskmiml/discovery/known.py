@@ -17,9 +17,8 @@ from daskmiml.runtime.tasks import compute, constant, task
 from daskmiml.scoring.calibration import Calibration, calibrate
 from daskmiml.scoring.validation import choose_best
 
-DEFAULT_SCALING = "standard"
-COSINE_SCALINGS = ("standard-cosine", "root-cosine")
 FEWEST_COSINE_FEATURES = 8  # with fewer, a direction alone would hide too much
+FEWEST_EMBEDDING_FEATURES = 64  # with so many, a row's length says little of its topic, and only blurs its novelty
 SHARP_KERNEL = 3.5  # for many small classes; the usual kernel is all but linear in wide data
 TRIAL_ROWS = 1500  # more compare the settings more surely, but each is fitted on them all
 STRENGTH = 0.5  # of the ridge penalty; a stronger one gives steadier estimates, nearer 0
@@ -58,8 +57,7 @@ def choose_features(reference: Rows, settings: FeatureSettings, seed: int, *, ch
     if can_pool:
         settings = settings._replace(pooled=False)
     if settings.scaling == "auto":
-        others = COSINE_SCALINGS if reference.bags.n_features >= FEWEST_COSINE_FEATURES else ()
-        settings = best_of(*(settings._replace(scaling=name) for name in (DEFAULT_SCALING, *others)))
+        settings = best_of(*(settings._replace(scaling=name) for name in _scalings(reference.bags.n_features)))
     if chooses_kernel and settings.n_landmarks:
         settings = best_of(settings, settings._replace(sharpness=SHARP_KERNEL))
     return best_of(settings, settings._replace(pooled=True)) if can_pool else settings
@@ -96,8 +94,10 @@ def fit_ridge(design: Design, targets: np.ndarray, *, has_intercept: bool) -> Ri
 
 
 def with_sure_negatives(labels: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """A label may be taught by its examples alone. Of the rows that weren't checked for it, the half that is least
-    like those examples then stands for what lacks it."""
+    """A label may be taught by its examples alone, so unchecked rows that are clearly unlike them count as lacking it.
+
+    Those are less like the examples than any example is, and nearer to the usual row than to the examples.
+    """
     is_unchecked = np.isnan(labels) & ~np.isnan(labels).all(axis=1, keepdims=True)
     is_mostly_unchecked = is_unchecked.sum(axis=0) > (~np.isnan(labels)).sum(axis=0)
     labels = labels.copy()
@@ -105,7 +105,8 @@ def with_sure_negatives(labels: np.ndarray, points: np.ndarray) -> np.ndarray:
     for label in np.flatnonzero(is_mostly_unchecked & (labels == 1).any(axis=0)):
         is_example = labels[:, label] == 1
         likeness = centred @ centred[is_example].mean(axis=0)
-        limit = min(np.median(likeness[is_unchecked[:, label]]), likeness[is_example].min())
+        half_way = (np.median(likeness[is_unchecked[:, label]]) + likeness[is_example].mean()) / 2
+        limit = min(half_way, likeness[is_example].min())
         labels[is_unchecked[:, label] & (likeness < limit), label] = 0
     return labels
 
@@ -116,6 +117,15 @@ def calibration_of(labels: np.ndarray, estimates: np.ndarray) -> Calibration:
     frequencies = (counts / np.maximum(is_known.sum(axis=0), 1)).astype(np.float32)
     rows = np.flatnonzero(is_known.any(axis=1))[: CALIBRATION_CELLS // labels.shape[1] + 1]
     return calibrate(labels[rows], estimates[rows], frequencies, counts=counts)
+
+
+def _scalings(n_features: int) -> list[str]:
+    """The first stands unless it is clearly beaten."""
+    if n_features < FEWEST_COSINE_FEATURES:
+        return ["standard"]
+    if n_features < FEWEST_EMBEDDING_FEATURES:
+        return ["standard", "standard-cosine", "root-cosine"]
+    return ["standard-cosine", "root-cosine"]
 
 
 def _held_out_estimates(rows: Rows, settings: FeatureSettings, seed: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from daskmiml.discovery.rows import BUFFERED, NO_TOPIC, Rows
 from daskmiml.discovery.schedule import Schedule
 from daskmiml.discovery.scorer import Classified, Scored, Scorer, scoring_task
 from daskmiml.discovery.settings import StreamSettings
-from daskmiml.discovery.shift import Shift
+from daskmiml.discovery.shift import Shift, without_own_offsets
 from daskmiml.runtime.arrays import Mapped
 from daskmiml.runtime.tasks import compute, constant, task
 
@@ -60,10 +60,17 @@ class Learner:
         moved = instances - offset if isinstance(instances, np.ndarray) else Mapped(instances, np.subtract, offset)
         return replace(bags, instance_column=moved)
 
-    def score(self, batches: list[Bags], *, with_novelty: bool) -> list[Scored]:
+    def score(self, batches: list[Bags]) -> list[Scored]:
         """Of bags as they arrive."""
+        return self.score_with(self.scorer, [self.steadied(bags) for bags in batches])
+
+    def score_of_any_age(self, bags: Bags, *, with_novelty: bool) -> Scored:
+        """Of bags that may be from before a shift, as well as from after it."""
         scorer = self.scorer if with_novelty else self.scorer.without_detector()
-        return self.score_with(scorer, [self.steadied(bags) for bags in batches])
+        if self.shift is not None and self.shift.offset is not None and len(bags):
+            bags = without_own_offsets(bags, self.shift)
+        (scored,) = self.score_with(scorer, [bags])
+        return scored
 
     def score_with(self, scorer: Scorer, batches: list[Bags]) -> list[Scored]:
         """Of bags that are steady."""

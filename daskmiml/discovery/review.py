@@ -2,7 +2,8 @@
 
 1. Find candidates among the rows that no label accounts for (`unexplained`), and where the stream has more rows
    than the reference explains (`excess`). Each way has its own test.
-2. Give each candidate its verdict: drift, a theme or a label (`verdicts`). One that is like an earlier topic joins it.
+2. Give each candidate its verdict: drift, a theme or a label (`displacement`, `verdicts`). One that is like an
+   earlier topic joins it.
 3. Fit a classifier to every topic's members (`topics`).
 """
 
@@ -12,8 +13,10 @@ import numpy as np
 
 from daskmiml.discovery import verdicts
 from daskmiml.discovery.comparison import Comparison, ReviewInput
+from daskmiml.discovery.displacement import company_of
 from daskmiml.discovery.evidence import drift_factors
 from daskmiml.discovery.excess import ExcessTest, excess_candidates
+from daskmiml.discovery.rows import NO_TOPIC
 from daskmiml.discovery.topics import TopicFit, fit_topics
 from daskmiml.discovery.unexplained import unexplained_candidates
 
@@ -56,14 +59,23 @@ def review(inputs: ReviewInput) -> ReviewResult:
 
 def _settle(comparison: Comparison, members: np.ndarray, *, restless: bool) -> list[Finding]:
     """Give a candidate's rows their topic, and return it if it is new."""
+    company = company_of(comparison, members)
+    if company.is_drift or verdicts.is_drift(comparison, members):
+        return []
+    members = np.union1d(members, company.others)
+    earlier_topics = comparison.topics[members]
+    most_common = int(np.bincount(earlier_topics + 1).argmax()) - 1
+    if len(company.others) and most_common != NO_TOPIC:  # it is one label's part of a topic that cuts across
+        comparison.topics[members[earlier_topics == NO_TOPIC]] = most_common
+        return []
     members = _without_needed_founders(comparison, members)
-    if len(members) < comparison.inputs.settings.min_support or verdicts.is_drift(comparison, members):
+    if len(members) < comparison.inputs.settings.min_support:
         return []
     within = verdicts.label_around(comparison, members, restless=restless)
     is_theme = within is not None
     twin = _twin(comparison, members, is_theme)
     if twin is not None:
-        comparison.topics[members[comparison.topics[members] < 0]] = twin
+        comparison.topics[members[comparison.topics[members] == NO_TOPIC]] = twin
         return []
     if comparison.is_theme.count(is_theme) >= comparison.inputs.settings.max_labels:
         return []
@@ -84,10 +96,11 @@ def _without_needed_founders(comparison: Comparison, members: np.ndarray) -> np.
 
 
 def _twin(comparison: Comparison, members: np.ndarray, is_theme: bool) -> int | None:
-    """The earlier topic of the same kind that these rows are more of."""
+    """The earlier topic that these rows are more of. A label's rows never go to a mere theme."""
     others = comparison.topics.copy()
-    others[members] = -1
-    kin = [topic for topic, kind in enumerate(comparison.is_theme) if kind == is_theme and (others == topic).any()]
+    others[members] = NO_TOPIC
+    allowed = [topic for topic, is_a_theme in enumerate(comparison.is_theme) if is_theme or not is_a_theme]
+    kin = [topic for topic in allowed if (others == topic).any()]
     directions = comparison.directions
     cosines = directions.cosines([members, *(np.flatnonzero(others == topic) for topic in kin)])[0, 1:]
     if cosines.max(initial=-1) > TWIN_FACTOR * directions.joining_cosine:

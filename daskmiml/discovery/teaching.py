@@ -5,7 +5,7 @@ import numpy as np
 from daskmiml.data.bags import Bags
 from daskmiml.discovery.features import FeatureMap
 from daskmiml.discovery.history import History
-from daskmiml.discovery.known import calibration_of, choose_features, fit_known
+from daskmiml.discovery.known import calibration_of, choose_features, fit_known, with_sure_negatives
 from daskmiml.discovery.learner import Learner, Ranker
 from daskmiml.discovery.lessons import fit_lessons
 from daskmiml.discovery.margins import hinge_weights_task
@@ -53,6 +53,8 @@ def teach(learner: Learner, bags: Bags) -> None:
     labels[:, [all_names.index(name) for name in bags.label_names]] = np.asarray(bags.labels)
     rows = learner.rows_of(bags, labels)
     learner.names.known = all_names
+    for theme in learner.names.themes().keys() & set(all_names):
+        learner.names.promote(theme)
 
     n_earlier = 0 if learner.taught is None else learner.taught.size
     n_allowed = min(REFIT_SHARE * learner.reference.is_labelled.sum(), MOST_TAUGHT)
@@ -73,12 +75,16 @@ def refit(learner: Learner) -> None:
         reference = reference._replace(weights=decayed(reference.weights)).then(learner.taught)
     learner.taught = None
     learner.reference, scorer = _fit(reference, learner.settings, learner.seed())
-    learner.scorer = scorer._replace(discovered=learner.scorer.discovered, discounts=learner.scorer.discounts)
+    discounts = learner.scorer.discounts
+    if discounts is None and not learner.settings.uses_buffer:  # as in a model of the first release
+        discounts = np.zeros(len(learner.names.topics), np.float32)
+    learner.scorer = scorer._replace(discovered=learner.scorer.discovered, discounts=discounts)
     if learner.ranker is not None:
         _refit_ranker(learner, learner.ranker)
     if not learner.settings.uses_buffer:
-        offset = None if learner.shift is None else learner.shift.offset
-        learner.shift = Shift.none(learner.reference)._replace(offset=offset)
+        shift = Shift.none(learner.reference)
+        earlier = learner.shift or shift
+        learner.shift = shift._replace(offset=earlier.offset, trail=earlier.trail)
 
     # The known labels have new landmarks, and perhaps new columns. So has the forest, once it has their estimates.
     history = learner.history.rows()
@@ -118,7 +124,8 @@ def _refit_ranker(learner: Learner, ranker: Ranker) -> None:
         share = learner.n_ranked / (learner.n_ranked + learner.n_taught)
     else:
         reference = learner.reference
-        bags = reference.bags.with_labels(reference.labels, label_names=learner.names.known, empty="negative")
+        labels = with_sure_negatives(reference.labels, learner.classify(reference).points)
+        bags = reference.bags.with_labels(labels, label_names=learner.names.known, empty="negative")
         learner.ranker = ranker = ranker.refitted(bags)
         share = 1.0
     learner.scorer = learner.scorer._replace(ranker_share=share, threshold=ranker.threshold)

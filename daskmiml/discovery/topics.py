@@ -10,6 +10,7 @@ from daskmiml.discovery.rows import NO_TOPIC
 
 ROUNDS = 2  # more let the outlines settle further, and wander further
 DISCOUNT = 1.5  # a row that a known label fully accounts for needs this much more of a label's score, times over
+MOST_ACCOUNTED_FOR = 0.7  # on average, of the members of a topic that has that discount
 LEAST_TYPICAL_SCORE = 0.01  # only avoids a division by zero
 # Scores are in units of a typical member's. A purity is the share of stream rows that the reference can't explain.
 LEAST_MEMBER_SCORE = 0.35  # keeps a topic from taking in rows that merely have no better one
@@ -62,7 +63,7 @@ def fit_topics(comparison: Comparison) -> TopicFit:
     slopes = TYPICAL_LOG_ODDS / (1 - boundaries)
     weights = comparison.smoother.weights(members) * (slopes / typical)
     weights[-1] -= slopes * boundaries
-    discounts = slopes * boundaries * _discounts(comparison, n_topics)
+    discounts = slopes * boundaries * _discounts(comparison, members)
     return TopicFit(classifier=comparison.map.classifier(weights), discounts=discounts)
 
 
@@ -71,15 +72,14 @@ def _has_the_same_rows(comparison: Comparison, topic: int, known_label: int) -> 
     return bool(comparison.rows.estimates[comparison.topics == topic, known_label].mean() > 0.5)
 
 
-def _discounts(comparison: Comparison, n_topics: int) -> np.ndarray:
-    """A theme's rows have a known label, so it has none. Candidates count as labels."""
-    discounts = np.full(n_topics, DISCOUNT, np.float32)
-    discounts[np.flatnonzero(comparison.is_theme)] = 0
-    return discounts
+def _discounts(comparison: Comparison, members: np.ndarray) -> np.ndarray:
+    """None for a topic whose own rows have known labels, such as a theme."""
+    accounted_for = comparison.accounted_for @ members / np.maximum(members.sum(axis=0), 1)
+    return np.where(accounted_for < MOST_ACCOUNTED_FOR, DISCOUNT, 0).astype(np.float32)
 
 
 def _held_out_scores(comparison: Comparison, members: np.ndarray) -> np.ndarray:
-    divisors = 1 + _discounts(comparison, members.shape[1]) * comparison.accounted_for[:, None] ** 2
+    divisors = 1 + _discounts(comparison, members) * comparison.accounted_for[:, None] ** 2
     return comparison.smoother.held_out(members) / divisors
 
 

@@ -183,12 +183,14 @@ class MuPND(StreamFindings):
         """
         refuse_class_numbers(y)
         bags = labelled_bags(X, y, empty)
-        settings = self._settings(pooled=len(bags.instance_column) > len(bags))
+        has_bags_of_several = len(bags.instance_column) > len(bags)
+        # The mean of its passages is what shows a document's topic best.
+        settings = self._settings(pooled=has_bags_of_several and not (bags.has_text and self.discovery == "evidence"))
         settings.check()
         check_learnable(bags.labels)
         if bags.labelled.sum() < 2:
             raise InputError("MuPND needs at least two labelled rows, got one")
-        is_ranked = not settings.uses_buffer and (settings.features.pooled or bags.has_text)
+        is_ranked = not settings.uses_buffer and (has_bags_of_several or bags.has_text)
         ranker = StreamRanker.fit(bags, settings.seed) if is_ranked else None
         self._learner = teaching.start(bags, settings, ranker)
         self._remember_the_input(bags)
@@ -289,7 +291,7 @@ class MuPND(StreamFindings):
             waiting = prefetched(waiting)
             with turn_of(self):
                 scorer = self._learner.scorer
-                scored_batches = self._learner.score(waiting, with_novelty=True)
+                scored_batches = self._learner.score(waiting)
             for scored in scored_batches:
                 with turn_of(self):
                     if self._learner.scorer is not scorer:
@@ -313,7 +315,7 @@ class MuPND(StreamFindings):
             Higher for likelier labels, in the order of `label_names_`.
         """
         learner = self._fitted()
-        (scored,) = learner.score([self._as_fitted(X)], with_novelty=False)
+        scored = learner.score_of_any_age(self._as_fitted(X), with_novelty=False)
         return learner.names.by_label(scored.scores)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -360,8 +362,7 @@ class MuPND(StreamFindings):
             From 0 to 1: the share of familiar rows that are less strange or, without a `false_alarm_rate`, the
             share of trees that take the row for new.
         """
-        (scored,) = self._fitted().score([self._as_fitted(X)], with_novelty=True)
-        return scored.novelty
+        return self._fitted().score_of_any_age(self._as_fitted(X), with_novelty=True).novelty
 
     @in_turn
     def save(self, path: PathLike, *, overwrite: bool = False) -> int:
