@@ -18,7 +18,7 @@ from daskmiml.scoring.calibration import Calibration, calibrate
 from daskmiml.scoring.validation import choose_best
 
 FEWEST_COSINE_FEATURES = 8  # with fewer, a direction alone would hide too much
-FEWEST_EMBEDDING_FEATURES = 64  # with so many, a row's length says little of its topic, and only blurs its novelty
+FEWEST_EMBEDDING_FEATURES = 128  # with so many, a row's length says little of its topic, and only blurs its novelty
 SHARP_KERNEL = 3.5  # for many small classes; the usual kernel is all but linear in wide data
 TRIAL_ROWS = 1500  # more compare the settings more surely, but each is fitted on them all
 STRENGTH = 0.5  # of the ridge penalty; a stronger one gives steadier estimates, nearer 0
