@@ -44,6 +44,17 @@ def test_every_estimator_scores_as_it_did_and_is_saved_anew(name, here):
         assert model.explain(expected["bags"][0], "a").instances
 
 
+@pytest.mark.parametrize("name", ["state", "estimators/mupnd-bags"])
+def test_a_stream_goes_on_through_later_reviews(name):
+    model = dm.load(FIXTURES / name)
+    names = model.label_names_
+    rng = np.random.default_rng(0)
+    for _ in range(4):
+        result = model.process(rng.normal(size=(100, 2, model.n_features_in_)))
+    assert result.label_names[: len(names)] == names
+    assert np.isfinite(result.probabilities).all()
+
+
 @pytest.mark.parametrize("name", ["export.parquet", "export.arff"])
 def test_exports_read_back(name):
     bags = dm.read(FIXTURES / name)

@@ -35,6 +35,7 @@ def test_repeated_rows_count_once(noise):
     model = fitted()
     feed(model, rng.permutation(x) + noise * rng.normal(size=x.shape), 600)
     assert not model.discoveries_ | model.themes_
+    assert model.shift_ == 0
 
 
 @pytest.mark.parametrize("course", [np.linspace(0, 1, 1600), np.arange(1600) >= 530], ids=["slow", "sudden"])
@@ -46,6 +47,7 @@ def test_the_known_labels_follow_a_shift_of_everything(course):
     assert not model.discoveries_ | model.themes_
     assert model.shift_ == pytest.approx(np.sqrt(np.mean((move / x.std(axis=0)) ** 2)), rel=0.1)
     assert np.mean(model.predict(x + move) == np.eye(4)[kind]) > 0.99
+    assert np.mean(model.predict(x) == np.eye(4)[kind]) > 0.99  # rows from before it
     assert np.mean(results[-1].scores.argmax(axis=1) == kind[-200:]) > 0.98
 
 
@@ -78,12 +80,15 @@ def test_a_cluster_inside_a_label_is_a_theme_until_it_is_promoted():
     assert not model.themes_
     assert f1_score(is_theme, model.predict(x)[:, 4]) > 0.85
     assert model.predict(x)[is_theme, 1].mean() > 0.95
+    feed(model, x + np.random.default_rng(1).normal(0, 0.5, x.shape))
+    assert (model.label_names_[4:], model.themes_) == (["b too"], {})
 
 
-def test_what_cuts_across_known_labels_is_a_label():
+@pytest.mark.parametrize("length", [5, 8])
+def test_what_cuts_across_known_labels_is_a_label(length):
     x, kind = draw(1500, 0)
     is_new = np.arange(1500) % 7 == 0
-    x[is_new] += aside(8)
+    x[is_new] += aside(length)
     model = fitted()
     feed(model, x)
     assert (list(model.discoveries_), model.themes_) == (["new-1"], {})
@@ -140,10 +145,16 @@ def test_a_new_label_is_taught_without_a_whole_fit_though_earlier_rows_have_it(m
     assert not model.discoveries_
 
 
-def test_a_label_is_taught_by_its_examples_alone():
+@pytest.mark.parametrize("bag_size", [1, 2])
+def test_a_label_is_taught_by_a_few_examples_alone(bag_size):
     x, kind = draw(600, 0, kinds=5)
-    model = fitted().partial_fit(x[kind == 4][:25], [["e"]] * 25)
-    assert f1_score(kind == 4, model.predict(x)[:, 4]) > 0.9
+    x = x[:, None] + np.random.default_rng(1).normal(0, 0.1, (600, bag_size, WIDTH))
+    train = np.flatnonzero(kind[:200] < 4)
+    model = dm.MuPND(**SMALL).fit(x[train], np.eye(4)[kind[train]])
+    model.partial_fit(x[kind == 4][:5], [["e"]] * 5)
+    for _ in ("as a lesson", "after the whole fit that the next review makes"):
+        assert f1_score(kind == 4, model.predict(x)[:, 4]) > 0.9
+        model.partial_fit(x[200:400])
 
 
 def test_a_few_corrections_count_at_once():
@@ -178,10 +189,10 @@ def test_a_topic_of_documents_comes_with_its_words_and_passages(tmp_path):
     result = model.process(texts[250:])
     assert roc_auc_score(is_new[250:], result.novelty) > 0.8
     model.save(tmp_path / "model")
-    (found,) = dm.load(tmp_path / "model").discoveries_.values()
+    found = dm.load(tmp_path / "model").discoveries_["new-1"]
     assert all(word in str(TOPICS[hidden]) for word in found.words[:5])
     assert all(example in texts[250 + int(row)] for row, example in zip(found.typical_ids, found.examples, strict=True))
-    assert "found 1 label and 0 themes" in repr(model)
+    assert "after 250 rows; found" in repr(model)
     assert found.words[0] in model._repr_html_()
 
 

@@ -60,7 +60,7 @@ def find_excess(comparison: Comparison, is_used: np.ndarray) -> Excess:
     return Excess(clusters=broad_clusters(comparison.directions, rows), expected=expected)
 
 
-def excess_candidates(comparison: Comparison) -> list[np.ndarray]:
+def excess_candidates(comparison: Comparison, *, restless: bool) -> list[np.ndarray]:
     """The region of each cluster that no topic has. On the way it brings the topics' members up to date."""
     n_old = len(comparison.is_theme)
     everywhere = np.ones(comparison.n_rows, bool)
@@ -72,11 +72,12 @@ def excess_candidates(comparison: Comparison) -> list[np.ndarray]:
     n_topics = n_old
     for number, rows in enumerate(excess.clusters):
         owners = np.flatnonzero((holdings.argmax(axis=0) == number) & (holdings[number] > 0))
-        if len(owners) == 1:
+        # In a restless stream much is in excess, and the rest of a topic's cluster may be anything.
+        if len(owners) == 1 and not restless:
             seeds[rows[seeds[rows] == NO_TOPIC]] = owners[0]
-        elif len(owners) > 1:
+        elif len(owners) > 0:
             seeds[rows] = comparison.topics[rows]
-        elif len(owners) == 0 and n_topics < n_old + MOST_CANDIDATES:
+        elif n_topics < n_old + MOST_CANDIDATES:
             seeds[rows] = n_topics
             n_topics += 1
 

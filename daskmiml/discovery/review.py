@@ -43,7 +43,7 @@ def review(inputs: ReviewInput) -> ReviewResult:
     findings = []
     for members in unexplained_candidates(comparison, inputs.level / 2):
         findings += _settle(comparison, members, restless=restless)
-    regions = excess_candidates(comparison)
+    regions = excess_candidates(comparison, restless=restless)
     test = ExcessTest(comparison, inputs.level / 2, restless)
     for region in regions:
         if test.passes(region):

@@ -11,8 +11,8 @@ from daskmiml.discovery.comparison import Comparison
 from daskmiml.discovery.evidence import gap_p_value
 from daskmiml.discovery.rows import NO_TOPIC
 
-LEAST_NOVELTY = 0.7  # lower takes in more of a topic that resembles a known label, and more rows of that label
-MOST_ROWS = 1600  # the strangest; clustering costs the square of their number
+LEAST_NOVELTY = 0.6  # lower takes in more of a topic that resembles a known label, and more rows of that label
+MOST_ROWS = 2000  # the strangest; clustering costs the square of their number
 PURITY = 0.6  # the share of a candidate's rows that the reference mustn't explain
 
 
