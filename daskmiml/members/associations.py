@@ -51,7 +51,7 @@ def log_lifts(rows: sp.csr_array, labels: sp.csr_array) -> sp.csr_array:
     It is smoothed by one document, and stored only where they ever are.
     """
     has_term = sp.csr_array((np.ones_like(rows.data), rows.indices, rows.indptr), shape=rows.shape)
-    lifts = (labels.T @ has_term).tocsr()
+    lifts = labels.T.tocsr() @ has_term  # or SciPy would convert the larger of the two, and then the product
     frequencies = labels.sum(axis=0) / max(labels.shape[0], 1)
     by_chance = np.repeat(frequencies, np.diff(lifts.indptr)) * has_term.sum(axis=0)[lifts.indices]
     lifts.data = np.log((lifts.data + 1) / (by_chance + 1)).astype(np.float32)

@@ -21,7 +21,7 @@ from daskmiml.runtime.arrays import held_if_small
 from daskmiml.storage.paths import is_path
 
 N_LANDMARKS = 500  # half of AutoMIML's: pooling is much of a round's time, and the words matter more
-SAMPLE_BAGS = 2500  # unlabelled ones at a time. A round's time grows with these, and 40 picks need no more.
+SAMPLE_BAGS = 2000  # unlabelled ones at a time. A round's time grows with these, and 40 picks need no more.
 
 
 def corpus_of(source: Any) -> Bags:

@@ -20,7 +20,7 @@ from daskmiml.workflows.picking import Beliefs, Picker
 from daskmiml.workflows.suspects import Suspect, suspect_labels
 
 RANDOM_SHARE = 0.2  # five rounds of 40 then give 40 bags to measure on, and each still teaches as a random one does
-PICKS_OF_A_POOL = 250  # a tenth of it, which leaves a real choice; more only where the pools would run out
+PICKS_OF_A_POOL = 200  # a tenth of it, which leaves a real choice; more only where the pools would run out
 POOL_CELLS = 16_000_000  # bags × labels, so that their probabilities take 64 MB
 SMALLEST_POOL = 500
 
