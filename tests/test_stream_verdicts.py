@@ -63,6 +63,15 @@ def test_a_topic_is_found_during_a_shift_and_a_rush_of_one_topic_is_no_shift():
     assert (list(model.discoveries_), model.shift_) == (["new-1"], 0)
 
 
+def test_a_new_mix_of_skewed_rows_is_no_shift():
+    rng = np.random.default_rng(0)
+    kind = np.r_[rng.integers(4, size=600), rng.choice(4, 1000, p=[0.55, 0.15, 0.15, 0.15])]
+    x = rng.exponential(size=(1600, 200)) ** 2 + 2 * np.eye(4)[kind].repeat(50, axis=1)
+    model = dm.MuPND(**SMALL).fit(x[:600], np.eye(4)[kind[:600]])
+    feed(model, x[600:])
+    assert model.shift_ == 0
+
+
 def aside(length):
     """A move that takes a row no nearer to any centre."""
     return length * np.linalg.svd(CENTRES)[2][-1]

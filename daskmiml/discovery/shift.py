@@ -51,6 +51,7 @@ class Shift(NamedTuple):
     scaling: Scaling  # standardises a bag's mean, so that the shift is the same there for every row
     anchors: np.ndarray  # scaled means of reference bags
     labels: np.ndarray  # theirs
+    usual_gap: np.ndarray  # from an anchor's nearest neighbour to it, on average; skewed features make it more than 0
     offset: np.ndarray | None  # of instances, since the training
     trail: np.ndarray  # some of the earlier offsets, from none at all on
     checked_mean: np.ndarray  # scaled, at the last check, once the offset was taken off
@@ -64,7 +65,18 @@ class Shift(NamedTuple):
         labels = np.where(np.isnan(sample.labels), sample.estimates, sample.labels)
         commonest = np.argsort(-labels.sum(axis=0), kind="stable")[:MOST_LABEL_AXES]
         trail = np.zeros((1, anchors.shape[1]))
-        return cls(scaling, anchors, labels[:, commonest], offset=None, trail=trail, checked_mean=anchors.mean(axis=0))
+        closeness = anchors @ anchors.T - np.einsum("ij,ij->i", anchors, anchors) / 2
+        np.fill_diagonal(closeness, -np.inf)
+        usual_gap = np.mean(anchors - anchors[closeness.argmax(axis=1)], axis=0)
+        return cls(
+            scaling,
+            anchors,
+            labels[:, commonest],
+            usual_gap,
+            offset=None,
+            trail=trail,
+            checked_mean=anchors.mean(axis=0),
+        )
 
     @property
     def size(self) -> float:
@@ -127,11 +139,11 @@ class Shift(NamedTuple):
 
     def _line(self, rows: np.ndarray, times: np.ndarray) -> Line | None:
         """The move that best lays the rows on the anchors (iterative closest points), if most clearly gain by it."""
-        before = np.sum((rows - self.anchors[self._nearest(rows)]) ** 2, axis=1, dtype=float)
+        before = np.sum((rows - self.anchors[self._nearest(rows)] - self.usual_gap) ** 2, axis=1, dtype=float)
         line = _fit_line(rows - self.anchors.mean(axis=0), times)
         for _ in range(STEPS):
             nearest = self._nearest(rows - line.middle - times * line.slope)
-            gaps = rows - self.anchors[nearest]
+            gaps = rows - self.anchors[nearest] - self.usual_gap
             line = _fit_line(gaps, times)
         usual_mix = self.labels.mean(axis=0)
         if np.minimum(self.labels[nearest].mean(axis=0), usual_mix).sum() < LEAST_MIX_SHARE * usual_mix.sum():

@@ -13,7 +13,7 @@ from daskmiml.discovery.rows import NO_TOPIC
 
 LEAST_NOVELTY = 0.6  # lower takes in more of a topic that resembles a known label, and more rows of that label
 MOST_ROWS = 2000  # the strangest; clustering costs the square of their number
-PURITY = 0.6  # the share of a candidate's rows that the reference mustn't explain
+PURITY = 0.65  # the share of a candidate's rows that the reference mustn't explain
 
 
 def unexplained_candidates(comparison: Comparison, level: float) -> list[np.ndarray]:
