@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
-from dataclasses import replace
 from itertools import islice
 from typing import Any, Self
 
@@ -25,7 +24,6 @@ from daskmiml.estimators.stream_ranker import StreamRanker
 from daskmiml.runtime.resources import thread_count
 from daskmiml.runtime.turns import in_turn, turn_of
 from daskmiml.storage.paths import PathLike
-from daskmiml.text.embedding import awaits_embedding, embed_into_memory
 
 BATCHES_PER_THREAD = 4  # in flight; more keep the threads busier, but more are scored again when the model changes
 PAPER_PRESET: dict[str, Any] = {
@@ -378,9 +376,11 @@ class MuPND(StreamFindings):
     def _as_fitted(self, X: Any, y: Any = None) -> Bags:
         """Documents are embedded now, since the ranker, the forest and the history would each do it again."""
         bags = super()._as_fitted(X, y)
-        if not awaits_embedding(bags.instance_column):
+        if bags.encoder is None:
             return bags
-        return replace(bags, instance_column=embed_into_memory(bags.instance_column))
+        from daskmiml.formats.documents import embedded
+
+        return embedded(bags)
 
     def _own_copy(self, X: Any) -> Bags:
         """A batch that is read ahead may be a buffer, which its maker fills again for the next."""
